@@ -1,0 +1,1 @@
+"""Run a big job across many coding agents, as a pytest run."""

@@ -1,0 +1,1 @@
+"""Agent settings, and running one request on one agent."""

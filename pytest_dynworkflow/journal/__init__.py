@@ -1,0 +1,1 @@
+"""Paid answers on disk, and the rules for when one still holds."""

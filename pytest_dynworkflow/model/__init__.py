@@ -1,0 +1,1 @@
+"""Plain data and errors. Imports nothing else from this package."""

@@ -1,0 +1,49 @@
+"""What the journal is asked, and what it keeps."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from pytest_dynworkflow.model.calls import Usage
+from pytest_dynworkflow.model.edits import Edit
+
+
+@dataclass(frozen=True, slots=True)
+class CallKey:
+    """Everything that identifies a call. Never an order, a worker, a time or an absolute path."""
+
+    workflow: str
+    """The workflow file, relative to the project root."""
+    item: str
+    """Step and item id, as in `review[src/app.py]`."""
+    prompt: str
+    """A digest, like the next three."""
+    schema: str
+    agent: str
+    """The resolved agent, its model and what the call may do."""
+    edits: str
+    """The edits that the call starts from: its workspace's, and those of items upstream."""
+    rank: str
+    """Tells identical calls of one item apart, the same way in every run."""
+
+
+@dataclass(frozen=True, slots=True)
+class Watch:
+    """What a call could see, as far as that is known before it starts."""
+
+    own_files: list[str] = field(default_factory=list)
+    inputs: list[str] | None = None
+    """Files, folders or globs. When given, they stand in for the agent's searches."""
+    since: float | None = None
+    """When the call's view of the project was taken, if that was before the call: a workspace."""
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """A valid answer."""
+
+    text: str
+    usage: Usage = field(default_factory=Usage)
+    """What it cost, over all attempts."""
+    edit: Edit | None = None
+    denied: list[str] = field(default_factory=list)

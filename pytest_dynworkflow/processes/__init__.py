@@ -1,0 +1,1 @@
+"""Child processes that always end, with everything they started."""

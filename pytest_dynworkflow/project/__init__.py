@@ -1,0 +1,1 @@
+"""The user's files: listing them, and telling what changed."""

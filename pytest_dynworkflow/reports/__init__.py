@@ -1,0 +1,1 @@
+"""The run folder and every output made from a run."""

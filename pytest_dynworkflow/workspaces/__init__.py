@@ -1,0 +1,1 @@
+"""Private copies of the project, and landing their edits."""
