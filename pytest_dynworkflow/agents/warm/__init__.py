@@ -1,0 +1,1 @@
+"""Long-lived agent processes that serve many calls."""
