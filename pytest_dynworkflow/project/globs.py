@@ -1,0 +1,83 @@
+"""Glob patterns over paths that are relative to a root and use forward slashes."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from itertools import takewhile
+
+_MAGIC = re.compile(r"[*?\[{]")
+_INNERMOST_BRACES = re.compile(r"\{([^{}]*,[^{}]*)\}")
+_TOKEN = re.compile(r"\*+|\?|\[[!^]?\]?[^\]/]*\]|.", re.DOTALL)
+
+
+def matcher(globs: Sequence[str]) -> Callable[[str], bool]:
+    """A test for paths, anchored at the root.
+
+    `*` stays in a folder, `**` crosses folders and `{a,b}` is a choice. A folder that is named
+    covers all below it. A pattern also matches itself, as `pages/[id].tsx` must.
+    """
+    cleaned = [posixpath.normpath(glob) for glob in globs]
+    if "." in cleaned:
+        return lambda path: True
+    names = frozenset(cleaned)
+    folders = tuple(f"{name}/" for name in cleaned)
+    patterns = [_compile(glob).fullmatch for glob in cleaned if is_pattern(glob)]
+
+    def matches(path: str) -> bool:
+        return path in names or path.startswith(folders) or any(match(path) for match in patterns)
+
+    return matches
+
+
+def is_pattern(glob: str) -> bool:
+    return _MAGIC.search(glob) is not None
+
+
+def fixed_folder(glob: str) -> str:
+    """The leading part of a pattern that holds no wildcard."""
+    return "/".join(takewhile(lambda part: not is_pattern(part), glob.split("/")))
+
+
+@lru_cache(maxsize=1024)
+def _compile(glob: str) -> re.Pattern[str]:
+    return re.compile("|".join(map(_translate, sorted(_choices(glob)))), re.DOTALL)
+
+
+def _choices(glob: str) -> set[str]:
+    braces = _INNERMOST_BRACES.search(glob)
+    if braces is None:
+        return {glob}
+    before, after = glob[: braces.start()], glob[braces.end() :]
+    return {each for word in braces[1].split(",") for each in _choices(before + word + after)}
+
+
+def _translate(glob: str) -> str:
+    *folders, name = glob.rstrip("/").split("/")
+    start = "".join("(?:.*/)?" if part == "**" else _part(part) + "/" for part in folders)
+    # `src/*` must stay in src, so only a last part without wildcards can name a folder.
+    return start + _part(name) + ("" if is_pattern(name) else "(?:/.*)?")
+
+
+def _part(part: str) -> str:
+    return "".join(map(_token, _TOKEN.findall(part)))
+
+
+def _token(token: str) -> str:
+    if token[0] == "*":
+        return "[^/]*" if token == "*" else ".*"
+    if token == "?":
+        return "[^/]"
+    if len(token) < 3:
+        return re.escape(token)
+    negated = token[1] in "!^"
+    members = "".join(
+        f"{re.escape(low)}-{re.escape(high)}" if high else re.escape(low)
+        for low, high in re.findall(r"(.)(?:-(.))?", token[1 + negated : -1], re.DOTALL)
+        if not high or low <= high
+    )
+    if not members:
+        return re.escape(token)
+    return f"[^/{members}]" if negated else f"[{members}]"
