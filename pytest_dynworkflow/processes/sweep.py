@@ -1,0 +1,116 @@
+"""Find and end all that a call, a worker or a run has started.
+
+Agent CLIs run commands in sessions of their own, and commands leave orphans. So a process is ours
+if it carries our tag in its environment, if we started it, or if it shares a session with one of
+those or descends from one.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+
+import psutil
+
+from pytest_dynworkflow.processes.tags import TAG_VARIABLE
+
+# Time to save a login or remove a lock file, between SIGTERM and SIGKILL.
+GRACE_SECONDS = 1.0
+# A process that SIGKILL does not end is stuck in the kernel, and waiting does not help.
+KILL_SECONDS = 2.0
+# The system rounds start times. A process that is younger by more has reused the id.
+START_TIME_SLACK = 3.0
+
+
+def sweep(prefix: str, leaders: Mapping[int, float]) -> None:
+    """End what has a tag that starts with `prefix`. `leaders` maps our children to start times."""
+    sessions = {pid for pid, started in leaders.items() if not _reused(pid, started)}
+    found = _find(prefix, sessions, set())
+    if not found:
+        return
+    for process in found:
+        with contextlib.suppress(psutil.Error):
+            process.terminate()
+    _wait(found, time.monotonic() + GRACE_SECONDS)
+    deadline = time.monotonic() + KILL_SECONDS
+    # Again and again, because a process may start another between the scan and the signal.
+    while (found := _find(prefix, sessions, found)) and time.monotonic() < deadline:
+        for process in found:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        _wait(found, deadline)
+
+
+def _reused(pid: int, started: float) -> bool:
+    try:
+        return psutil.Process(pid).create_time() > started + START_TIME_SLACK
+    except psutil.Error:
+        return False
+
+
+def _session(pid: int) -> int:
+    if sys.platform == "win32":
+        return pid
+    return os.getsid(pid)
+
+
+def _has_tag(process: psutil.Process, prefix: str) -> bool:
+    try:
+        return f" {prefix}" in f" {process.environ().get(TAG_VARIABLE, '')}"
+    except (psutil.Error, OSError):
+        return False
+
+
+def _find(prefix: str, sessions: set[int], known: set[psutil.Process]) -> set[psutil.Process]:
+    own_session = _session(os.getpid())
+    by_parent, by_session = defaultdict(list), defaultdict(list)
+    pending = []
+    for pid in psutil.pids():
+        try:
+            session = _session(pid)
+            # Every child starts a session, so none is in ours or in the kernel's.
+            if session in (0, own_session):
+                continue
+            process = psutil.Process(pid)
+            with process.oneshot():
+                if process.status() == psutil.STATUS_ZOMBIE:
+                    continue
+                parent = process.ppid()
+        except (psutil.Error, OSError):
+            continue
+        by_parent[parent].append((process, session))
+        by_session[session].append((process, session))
+        if session in sessions or process in known or _has_tag(process, prefix):
+            pending.append((process, session))
+    found = set()
+    while pending:
+        process, session = pending.pop()
+        if process not in found:
+            found.add(process)
+            pending += by_session.pop(session, [])
+            # Windows keeps a dead parent's id, which a newer process may have by now.
+            pending += [
+                (child, child_session)
+                for child, child_session in by_parent.pop(process.pid, [])
+                if child.create_time() >= process.create_time()
+            ]
+    return found
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+def _wait(processes: set[psutil.Process], deadline: float) -> None:
+    # Not psutil.wait_procs, which would take the exit codes that our callers wait for.
+    pause = 0.002
+    while any(map(_is_alive, processes)) and time.monotonic() < deadline:
+        time.sleep(pause)
+        pause = min(2 * pause, 0.05)
