@@ -1,0 +1,88 @@
+"""Runs as seen from outside their process."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from pytest_dynworkflow.reports.history import HISTORY, RUNS, is_live
+from pytest_dynworkflow.reports.progress import clock, doing
+from pytest_dynworkflow.reports.records import FORMAT_VERSION
+from pytest_dynworkflow.reports.text import duration, for_terminal
+
+
+def _load(folder: Path) -> dict[str, Any] | None:
+    try:
+        status = json.loads((folder / "status.json").read_bytes())
+    except (OSError, ValueError):
+        return None
+    return status if isinstance(status, dict) and status.get("version") == FORMAT_VERSION else None
+
+
+def _read(folder: Path) -> dict[str, Any] | None:
+    status = _load(folder)
+    if status and status["state"] == "running" and not is_live(folder):
+        # It may have finished between the two looks, or another run may have taken its place.
+        first, status = status, _load(folder)
+        if status and status["state"] == "running" and status["id"] == first["id"]:
+            status |= {"state": "dead", "verdict": "stopped", "active": [], "seconds_left": None}
+    if status is None:
+        return None
+    report = folder / "report.html"
+    return status | {"folder": str(folder), "report": str(report) if report.exists() else None}
+
+
+def _names(root: Path, workflow: str, wanted: str) -> bool:
+    path = PurePosixPath(workflow)
+    return wanted in (path.stem, path.name) or root / workflow in (
+        root / wanted,
+        Path(wanted).resolve(),
+    )
+
+
+def read_status(root: Path, workflow: str | None) -> list[dict[str, Any]]:
+    """Live runs, and the last run of each workflow that has none; live first, then newest first.
+
+    `workflow` is a file's path, name or stem. `state` is `running`, `finished` or `dead`.
+    """
+
+    def runs_in(pattern: str) -> list[dict[str, Any]]:
+        found = filter(None, (_read(path.parent) for path in (root / RUNS).glob(pattern)))
+        return [s for s in found if workflow is None or _names(root, s["workflow"], workflow)]
+
+    # Another workflow with the same stem may have pushed this one into the history.
+    runs = runs_in("*/status.json") or runs_in(f"{HISTORY}/*/*/status.json")
+    runs.sort(key=lambda status: (status["state"] != "running", -status["started"]))
+    seen, latest = set(), []
+    for status in runs:
+        if status["state"] == "running" or status["workflow"] not in seen:
+            latest.append(status)
+        seen.add(status["workflow"])
+    return latest
+
+
+def format_status(status: dict[str, Any] | list[dict[str, Any]]) -> str:
+    """One run, or all that `read_status` returned, for a person or an agent to read."""
+    if isinstance(status, list):
+        return "\n\n".join(map(format_status, status)) or "No runs yet."
+    state = {
+        "running": "running",
+        "dead": "dead (its process ended before the run did)",
+        "finished": f"finished, {status['verdict']} (exit code {status['exit_code']})",
+    }[status["state"]]
+    lines = [f"{status['workflow']}: {state}; {', '.join(clock(status))}"]
+    lines += [f"  {step['name']}: {step['coverage']}" for step in status["steps"]]
+    lines.append(f"  {status['totals']['spending']}")
+    if status["selection"]:
+        lines.append(f"  selection only: {status['selection']}")
+    if status["stopped"]:
+        lines.append(f"  stopped early: {status['stopped']}")
+    for row in status["active"][:20]:
+        parts = [row["item"], row["role"], duration(row["seconds"]), doing(row)]
+        lines.append("  now: " + "  ".join(filter(None, parts)))
+    lines += [f"  failed: {row['item']}: {row['reason']}" for row in status["failures"]]
+    if status["state"] == "dead":
+        lines.append("  Its answers are in the journal: run the same command again to continue.")
+    lines.append(f"  report: {status['report']}" if status["report"] else f"  {status['folder']}")
+    return "\n".join(for_terminal(line, 2000) for line in lines)
