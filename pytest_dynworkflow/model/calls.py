@@ -64,6 +64,8 @@ class AgentSpec:
     """No model is behind this agent. Every output says so."""
     options: dict[str, Any] = field(default_factory=dict)
     """Settings that only this preset knows."""
+    project: str = ""
+    """Absolute path of the user's project, where a command's own script is found."""
 
 
 @dataclass(frozen=True, slots=True)
