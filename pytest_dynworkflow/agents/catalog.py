@@ -1,0 +1,50 @@
+"""The presets by name: ours, and those that other packages add. Each is imported on first use."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from importlib.metadata import EntryPoint, entry_points
+
+from pytest_dynworkflow.agents.preset import ENTRY_POINT_GROUP, Preset, Traits
+from pytest_dynworkflow.model.errors import SetupError
+
+CLI_PRESETS = ("claude", "codex", "copilot", "pi", "gemini", "opencode")
+"""Each is also its program's name. PATH is searched in this order."""
+BUILT_IN = (*CLI_PRESETS, "api", "command", "fake")
+
+
+@functools.cache
+def _added() -> dict[str, EntryPoint]:
+    return {point.name.lower(): point for point in entry_points(group=ENTRY_POINT_GROUP)}
+
+
+def is_preset(name: str) -> bool:
+    return name in BUILT_IN or name in _added()
+
+
+def preset_names() -> list[str]:
+    return [*BUILT_IN, *sorted(set(_added()) - set(BUILT_IN))]
+
+
+@functools.cache
+def preset_class(name: str) -> type[Preset]:
+    """Raises SetupError if there is no such preset, or its package is broken."""
+    found: type[Preset]
+    if name in BUILT_IN:
+        found = importlib.import_module(f"pytest_dynworkflow.agents.presets.{name}").PRESET
+        return found
+    if name not in _added():
+        raise SetupError(f"unknown preset {name!r}; presets: {', '.join(preset_names())}")
+    point = _added()[name]
+    try:
+        found = point.load()
+    except Exception as error:
+        raise SetupError(f"preset {name!r} ({point.value}) cannot be loaded: {error!r}") from error
+    if not isinstance(getattr(found, "traits", None), Traits):
+        raise SetupError(f"preset {name!r} ({point.value}) needs a class attribute `traits`")
+    return found
+
+
+def traits_of(name: str) -> Traits:
+    return preset_class(name).traits

@@ -1,0 +1,56 @@
+"""The variables that an agent's process may see."""
+
+from __future__ import annotations
+
+import fnmatch
+import functools
+import os
+import re
+import sys
+
+from pytest_dynworkflow.agents.catalog import traits_of
+from pytest_dynworkflow.model.calls import AgentSpec
+
+_COMMON = """
+    PATH HOME USER LOGNAME SHELL TERM TZ LANG LANGUAGE LC_* TMPDIR TEMP TMP XDG_*
+    DBUS_SESSION_BUS_ADDRESS __CF_USER_TEXT_ENCODING LD_LIBRARY_PATH
+    HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY http_proxy https_proxy all_proxy no_proxy
+    SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS NODE_USE_SYSTEM_CA NODE_USE_ENV_PROXY
+    REQUESTS_CA_BUNDLE CURL_CA_BUNDLE
+    VIRTUAL_ENV CONDA_PREFIX PYTHONPATH PYTHONUTF8 PYTHONDONTWRITEBYTECODE PYENV_ROOT PYENV_VERSION
+    NVM_DIR VOLTA_HOME ASDF_DIR ASDF_DATA_DIR MISE_DATA_DIR
+    JAVA_HOME GOPATH GOROOT CARGO_HOME RUSTUP_HOME
+    SYSTEMROOT SYSTEMDRIVE WINDIR COMSPEC PATHEXT USERNAME USERPROFILE HOMEDRIVE HOMEPATH
+    APPDATA LOCALAPPDATA PROGRAMDATA PROGRAMFILES* PROCESSOR_ARCHITECTURE
+"""
+COMMON = tuple(_COMMON.split())
+"""What any program needs to start, find its login and toolchain, and get through a proxy."""
+
+
+@functools.cache
+def name_pattern(patterns: tuple[str, ...]) -> re.Pattern[str]:
+    """Matches a variable's name against names and patterns with `*`."""
+    flags = re.IGNORECASE if sys.platform == "win32" else re.NOFLAG
+    return re.compile("|".join(map(fnmatch.translate, patterns)) or "(?!)", flags)
+
+
+def child_environment(spec: AgentSpec) -> dict[str, str]:
+    traits = traits_of(spec.preset)
+    if spec.inherit_env:
+        env = dict(os.environ)
+    else:
+        own = (*traits.env, *traits.billing_variables, *traits.model_variables)
+        allowed = name_pattern((*COMMON, *own, *spec.pass_env)).match
+        env = {name: os.environ[name] for name in os.environ if allowed(name)}
+    env.update(spec.env)
+    if spec.subscription_only:
+        billing = name_pattern(traits.billing_variables).match
+        return {name: value for name, value in env.items() if not billing(name)}
+    return env
+
+
+def billing_variables(spec: AgentSpec) -> list[str]:
+    """The variables in force that switch this CLI from a subscription to pay-per-use."""
+    billing = name_pattern(traits_of(spec.preset).billing_variables).match
+    env = child_environment(spec)
+    return sorted(name for name, value in env.items() if value and billing(name))

@@ -1,0 +1,109 @@
+"""An agent with no model and no process, for rehearsing a workflow and testing its gates."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any, ClassVar, get_args
+
+from pytest_dynworkflow.agents import settings
+from pytest_dynworkflow.agents.preset import OnActivity, Traits
+from pytest_dynworkflow.agents.sample_values import NoSample, Sampler
+from pytest_dynworkflow.agents.settings import Key, Kind
+from pytest_dynworkflow.model.calls import Cause, Failure, Reply, Request
+from pytest_dynworkflow.processes.cancel import Cancel
+
+_FILES = Kind(
+    "an object of paths, each with its new text or with null to delete it",
+    lambda value: (
+        isinstance(value, dict)
+        and all(map(settings.is_text, value))
+        and all(text is None or settings.is_word(text) for text in value.values())
+    ),
+    {"type": "object"},
+)
+_OPTIONS = {
+    "answers": Key(settings.OBJECT, "The answer of each role."),
+    "rules": Key(settings.list_of(settings.OBJECT), "The first rule that fits a call decides."),
+}
+_RULE = {
+    "role": Key(settings.TEXT, "Fits calls of this role."),
+    "when": Key(settings.TEXT, "Fits prompts that hold this text."),
+    "answer": Key(settings.ANYTHING, "The answer."),
+    "write": Key(_FILES, "Edits, made if the call may write."),
+    "fail": Key(settings.one_of(*get_args(Cause)), "The cause to fail with."),
+    "retryAfter": Key(settings.NUMBER, "Seconds to ask for with the failure."),
+}
+
+
+class Fake:
+    traits: ClassVar[Traits] = Traits(name="fake")
+
+    @staticmethod
+    def check_options(options: dict[str, Any], where: str) -> dict[str, Any]:
+        given = settings.checked(options, _OPTIONS, where)
+        rules = enumerate(given.get("rules", []))
+        return given | {
+            "rules": [settings.checked(rule, _RULE, f"{where}.rules[{n}]") for n, rule in rules]
+        }
+
+    def run(
+        self, request: Request, env: dict[str, str], cancel: Cancel, on_activity: OnActivity
+    ) -> Reply:
+        rule = _rule_for(request)
+        if request.write and (refusal := _edit(request, rule.get("write", {}), on_activity)):
+            return Reply(failure=refusal)
+        if "fail" in rule:
+            message = "scripted failure of the fake agent"
+            return Reply(failure=Failure(rule["fail"], message, rule.get("retryAfter")))
+        try:
+            text = _answer(request, rule)
+        except NoSample as error:
+            message = f"the fake agent cannot make up an answer: {error}; script one in its options"
+            return Reply(failure=Failure("invalid answer", message))
+        return Reply(text=text, stdout=text)
+
+    def close(self) -> None:
+        """Nothing is kept between calls."""
+
+
+def _rule_for(request: Request) -> dict[str, Any]:
+    options = request.agent.options
+    answers = options.get("answers", {})
+    by_role = {"answer": answers[request.role]} if request.role in answers else {}
+    for rule in options.get("rules", []):
+        if (
+            rule.get("role", request.role) == request.role
+            and rule.get("when", "") in request.prompt
+        ):
+            return {**by_role, **rule}
+    return by_role
+
+
+def _answer(request: Request, rule: dict[str, Any]) -> str:
+    if "answer" in rule:
+        answer = rule["answer"]
+        wants_string = request.schema is not None and request.schema.get("type") == "string"
+        return answer if isinstance(answer, str) and not wants_string else json.dumps(answer)
+    if request.schema is None:
+        return f"A fake answer for the role {request.role}. No model was asked."
+    file = request.inputs[0] if request.inputs else None
+    return json.dumps(Sampler(request.schema, file).value(request.schema))
+
+
+def _edit(request: Request, files: dict[str, Any], on_activity: OnActivity) -> Failure | None:
+    for name, text in files.items():
+        root = Path(request.root).resolve()
+        path = (root / name).resolve()
+        if not path.is_relative_to(root):
+            return Failure("refused tool", f"the scripted edit of {name!r} is outside the project")
+        on_activity(f"write {name}")
+        if text is None:
+            path.unlink(missing_ok=True)
+        else:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, encoding="utf-8", newline="")
+    return None
+
+
+PRESET = Fake

@@ -1,0 +1,242 @@
+"""Which agent plays each role, and what is known about an agent without calling it."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import json
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from pytest_dynworkflow.agents import catalog, config, environment
+from pytest_dynworkflow.agents.command_line import as_argv, command_for, prints
+from pytest_dynworkflow.agents.prices import has_price
+from pytest_dynworkflow.agents.settings import choices_after
+from pytest_dynworkflow.model.calls import AgentInfo, AgentSpec
+from pytest_dynworkflow.model.errors import SetupError
+from pytest_dynworkflow.model.secrets import secret_variables
+from pytest_dynworkflow.processes.run import run_process
+
+VERSION_SECONDS = 15.0
+
+
+class Roster:
+    """The agents of a run. One that no role uses need not be installed."""
+
+    def __init__(
+        self, root: Path, file: Path, entries: dict[str, AgentSpec], override: str | None
+    ) -> None:
+        self.root = root
+        self.file = file
+        self.entries = entries
+        self._override = override
+        self._named: dict[tuple[str, str | None], AgentSpec] = {}
+        self._found_on_path: str | None = None
+
+    @classmethod
+    def load(cls, root: Path, file: Path | None = None, override: str | None = None) -> Roster:
+        """Raises SetupError for a broken file, or an `override` that names nothing."""
+        root = root.absolute()
+        path = root / (file or config.DEFAULT_FILE)
+        entries = config.read_agents(path, root) if file or os.path.lexists(path) else {}
+        roster = cls(root, path, entries, override)
+        if override is not None:
+            roster._entry(override)
+        return roster
+
+    def resolve(self, role: str, model: str | None = None) -> AgentSpec:
+        """Raises SetupError when the role has no agent, or the agent cannot run here."""
+        if self._override is not None:
+            return self.named(self._override, model)
+        for name in (role, "default"):
+            if name in self.entries:
+                return self.named(name, model)
+        return self.named(self._first_on_path(role), model)
+
+    def named(self, name: str, model: str | None = None) -> AgentSpec:
+        """The entry of that name, or else the preset."""
+        if (name, model) not in self._named:
+            spec = _with_variables(self._entry(name))
+            if model is not None and not spec.no_model:
+                spec = dataclasses.replace(spec, model=model)
+            self._named[name, model] = self._ready(spec)
+        return self._named[name, model]
+
+    def check(self, roles: Iterable[str]) -> dict[str, AgentSpec]:
+        """Resolve these roles and their fallbacks. With none, see that some agent can be had."""
+        agents = {role: self.resolve(role) for role in roles}
+        if not agents:
+            self._check_any()
+        for agent in agents.values():
+            while agent.fallback is not None:
+                agent = self.named(agent.fallback)
+        return agents
+
+    def _check_any(self) -> None:
+        errors = []
+        for role in self.entries or ["default"]:
+            try:
+                self.resolve(role)
+            except SetupError as error:
+                errors.append(error)
+            else:
+                return
+        raise errors[0]
+
+    def _entry(self, name: str) -> AgentSpec:
+        if name in self.entries:
+            return self.entries[name]
+        if not catalog.is_preset(name.lower()):
+            known = dict.fromkeys([*self.entries, *catalog.preset_names()])
+            hint = choices_after(name, [each for each in known if each != "command"], "agents")
+            raise SetupError(f"unknown agent {name!r}; {hint}. Add others to {self.file}")
+        return config.agent_from(name.lower(), name, self.root, f"the agent {name!r}")
+
+    def _first_on_path(self, role: str) -> str:
+        if self._found_on_path is None:
+            installed = (
+                name for name in catalog.CLI_PRESETS if shutil.which(_named_binary(name) or name)
+            )
+            self._found_on_path = next(installed, None)
+        if self._found_on_path is not None:
+            return self._found_on_path
+        installs = "".join(f"\n  {catalog.traits_of(n).install}" for n in catalog.CLI_PRESETS)
+        configured = f" It has: {', '.join(self.entries)}." if self.entries else ""
+        raise SetupError(
+            f"no agent for the role {role!r}: none of {', '.join(catalog.CLI_PRESETS)} is on PATH, "
+            f"and {self.file} names none for it.{configured}\n"
+            f"Add one there, rehearse with --wf-agent fake, or install one of:{installs}"
+        )
+
+    def _ready(self, spec: AgentSpec) -> AgentSpec:
+        """The agent, with the full path of its program. Raises SetupError if it cannot run."""
+        who = f"the agent {spec.name!r}"
+        if spec.cwd is not None and not (self.root / spec.cwd).is_dir():
+            raise SetupError(f'{who}: its "cwd" {spec.cwd!r} is not a folder in {self.root}')
+        commands = [command_for(spec, has_schema=has_schema) for has_schema in (False, True)]
+        for argv in (as_argv(command) for command in commands if command):
+            if argv and "{" not in argv[0] and not self._locate(argv[0], spec):
+                raise SetupError(
+                    f"{who}: the program {argv[0]!r} is not found or not executable; "
+                    f"install it, or correct the command in {self.file}"
+                )
+        if all(commands):
+            return spec
+        preset = catalog.preset_class(spec.preset)
+        if check := getattr(preset, "check_agent", None):
+            check(spec)
+        binary = spec.binary or preset.traits.binary
+        if binary is None:
+            return spec
+        if found := self._locate(os.path.expanduser(binary), spec):  # noqa: PTH111
+            return dataclasses.replace(spec, binary=found)
+        install = f" with `{preset.traits.install}`" if preset.traits.install else ""
+        raise SetupError(
+            f"{who}: the program {binary!r} is not found or not executable; "
+            f'install it{install}, or set "binary" in {self.file}'
+        )
+
+    def _locate(self, program: str, spec: AgentSpec) -> str | None:
+        if Path(program).name == program:
+            found = shutil.which(program, path=spec.env.get("PATH"))
+            return found and str(Path(found).absolute())
+        folders = (self.root / (spec.cwd or ""), self.root)
+        return next(filter(None, (shutil.which(str(each / program)) for each in folders)), None)
+
+
+def _named_binary(preset: str) -> str | None:
+    return os.environ.get("WF_COPILOT_BIN") if preset == "copilot" else None
+
+
+def _with_variables(spec: AgentSpec) -> AgentSpec:
+    """WF_TIMEOUT_MS and WF_COPILOT_BIN are set for one run, so they win over the file."""
+    if timeout := os.environ.get("WF_TIMEOUT_MS", "").strip():
+        if not config.MILLISECONDS.accepts(timeout):
+            expected = config.MILLISECONDS.expected
+            raise SetupError(f"WF_TIMEOUT_MS must be {expected}, not {timeout!r}")
+        spec = dataclasses.replace(spec, timeout=int(timeout) / 1000)
+    return dataclasses.replace(spec, binary=_named_binary(spec.preset) or spec.binary)
+
+
+def identity(spec: AgentSpec) -> str:
+    """A digest of all that changes this agent's answers, the same in any folder or machine."""
+    traits = catalog.traits_of(spec.preset)
+    variables = dict(spec.env)
+    if traits.model_variables or spec.pass_env or spec.inherit_env:
+        chooses = environment.name_pattern((*traits.model_variables, "*MODEL")).match
+        visible = environment.child_environment(spec)
+        variables.update({name: value for name, value in visible.items() if chooses(name)})
+    if variables:
+        secret = secret_variables(variables)
+        common = environment.name_pattern(environment.COMMON).match
+        variables = {n: v for n, v in variables.items() if n not in secret and not common(n)}
+    program = Path(spec.binary).stem if spec.binary else traits.binary
+    parts = [
+        [spec.preset, spec.model, spec.effort, spec.args, spec.system_prompt, spec.cwd],
+        [spec.command, spec.json_command, spec.schema_command, spec.input, spec.output],
+        [program, sorted(spec.allow), spec.no_model, spec.options, variables],
+    ]
+    text = json.dumps(parts, sort_keys=True)
+    for path, name in ((sys.executable, "{python}"), (spec.project, "{project}")):
+        if len(path) > 1:
+            text = text.replace(json.dumps(path)[1:-1], name)
+    return hashlib.sha256(text.encode("ascii")).hexdigest()[:32]
+
+
+def describe(spec: AgentSpec, *, with_version: bool) -> AgentInfo:
+    """`with_version` starts the CLI, which can take a second."""
+    return AgentInfo(
+        name=spec.name,
+        preset=spec.preset,
+        model=spec.model,
+        version=_version(spec) if with_version else None,
+        no_model=spec.no_model,
+        billing_variables=environment.billing_variables(spec),
+    )
+
+
+def _version(spec: AgentSpec) -> str | None:
+    binary = spec.binary or catalog.traits_of(spec.preset).binary
+    if binary is None or command_for(spec, has_schema=False):
+        return None
+    try:
+        finished = run_process(
+            [binary, "--version"],
+            # Not the project, whose settings a CLI might load.
+            cwd=Path(sys.prefix).anchor,
+            env=environment.child_environment(spec),
+            timeout=VERSION_SECONDS,
+        )
+    except OSError:
+        return None
+    number = re.search(rb"\d{1,9}\.\d{1,9}(?:[.+-]\w{1,20}){0,4}", finished.stdout)
+    return number[0].decode("ascii") if number and finished.exit_code == 0 else None
+
+
+def _reporters(spec: AgentSpec) -> set[str]:
+    """The presets whose figures this agent's calls bring. A plain command brings none."""
+    reporters = set()
+    for has_schema in (False, True):
+        command = command_for(spec, has_schema=has_schema)
+        if command is None:
+            reporters.add(spec.preset)
+        elif prints(spec).endswith("-json") and (spec.output or "json" in str(command)):
+            reporters.add(prints(spec).removesuffix("-json"))
+        else:
+            reporters.add("command")
+    return reporters
+
+
+def tokens_are_known(spec: AgentSpec) -> bool:
+    return spec.no_model or all(catalog.traits_of(n).reports_tokens for n in _reporters(spec))
+
+
+def cost_is_known(spec: AgentSpec) -> bool:
+    """Whether a cost cap could be enforced."""
+    if spec.no_model or all(catalog.traits_of(name).reports_cost for name in _reporters(spec)):
+        return True
+    return tokens_are_known(spec) and spec.model is not None and has_price(spec.model)
