@@ -1,0 +1,139 @@
+"""Runs `verify` commands on stacked edits, and finds the edits that break them."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from pytest_dynworkflow.model.edits import Check
+from pytest_dynworkflow.processes.cancel import Cancel
+from pytest_dynworkflow.processes.run import run_process
+from pytest_dynworkflow.workspaces.batch import Proposal, Stack
+from pytest_dynworkflow.workspaces.objects import fingerprint
+from pytest_dynworkflow.workspaces.pool import Pool
+from pytest_dynworkflow.workspaces.source import Snapshot
+
+_OUTPUT_BYTES = 2_000
+
+Command = tuple[str, ...]
+
+
+class Cancelled(Exception):
+    """The run is ending, so nothing more lands."""
+
+
+class Checker:
+    def __init__(self, pool: Pool, width: int, cancel: Cancel) -> None:
+        self.earlier: dict[Command, str] = {}
+        """The commands of the items that have landed, each with the first such item."""
+        self._pool = pool
+        self._width = max(width, 1)
+        self._cancel = cancel
+        self._timeouts: dict[Command, float] = {}
+        self._failures: dict[tuple[Command, str], str | None] = {}
+
+    def keep(self, item: str, checks: list[Check]) -> None:
+        """From now on, these must hold for anything else to land."""
+        for check in checks:
+            self.earlier.setdefault(tuple(check.argv), item)
+
+    def weed(
+        self, snapshot: Snapshot, proposals: list[Proposal], blame: Callable[[Proposal, str], None]
+    ) -> Stack:
+        """Take out of `proposals` those that break a check, until the rest hold together."""
+        source = self._pool.source
+        for check in (check for proposal in proposals for check in proposal.checks):
+            command = tuple(check.argv)
+            self._timeouts[command] = max(check.timeout, self._timeouts.get(command, 0))
+        stack = Stack(source, snapshot, proposals)
+        while True:
+            count = len(proposals)
+            for command in self._failing(stack):
+                while found := self._culprit(stack, command):
+                    proposals.remove(found[0])
+                    blame(*found)
+                    stack = Stack(source, snapshot, proposals)
+            if len(proposals) == count:
+                return stack
+
+    def _failing(self, stack: Stack) -> list[Command]:
+        commands = list(self.earlier) if any(writes for _, writes in stack.steps) else []
+        commands += [tuple(check.argv) for proposal, _ in stack.steps for check in proposal.checks]
+        commands = list(dict.fromkeys(commands))
+        if not commands:
+            return []
+        failure = self._on(stack, len(stack.steps))
+        with ThreadPoolExecutor(self._width, "dynworkflow-check") as threads:
+            failures = list(threads.map(failure, commands))
+        return [command for command, failed in zip(commands, failures, strict=True) if failed]
+
+    def _culprit(self, stack: Stack, command: Command) -> tuple[Proposal, str] | None:
+        def failure(count: int) -> str | None:
+            return self._on(stack, count)(command)
+
+        owners = [
+            (count, proposal.item)
+            for count, (proposal, _) in enumerate(stack.steps, 1)
+            if any(tuple(check.argv) == command for check in proposal.checks)
+        ]
+        bad = len(stack.steps)
+        if not (owners or command in self.earlier) or not failure(bad):
+            return None
+        if command in self.earlier and not failure(0):
+            good, owner = 0, self.earlier[command]
+        elif owners:
+            good, owner = owners[0]
+            if failure(good):
+                bad = good
+        else:
+            return None  # it fails without this batch too
+        while bad - good > 1:
+            middle = (good + bad) // 2
+            good, bad = (good, middle) if failure(middle) else (middle, bad)
+        culprit = stack.steps[bad - 1][0]
+        whose = "its check" if owner == culprit.item else f"the check of {owner},"
+        return culprit, (
+            f"together with what else is in the tree now, this edit fails {whose} "
+            f"`{shlex.join(command)}`: {failure(bad)}"
+        )
+
+    def _on(self, stack: Stack, count: int) -> Callable[[Command], str | None]:
+        """Tells how a command fails on the tree with that many steps. Nothing is run twice."""
+        snapshot = replace(stack.snapshot, files=stack.tree(count))
+        tree = fingerprint(snapshot.files)
+        for proposal, _ in stack.steps[:count]:
+            if self._pool.source.store.noted("tested", proposal.base.token, tree):
+                for check in proposal.checks:
+                    self._failures.setdefault((tuple(check.argv), tree), None)
+
+        def failure(command: Command) -> str | None:
+            if (command, tree) not in self._failures:
+                self._failures[command, tree] = self._run(command, snapshot)
+            return self._failures[command, tree]
+
+        return failure
+
+    def _run(self, command: Command, snapshot: Snapshot) -> str | None:
+        if self._cancel.is_set():
+            raise Cancelled
+        with self._pool.holding(snapshot) as copy:
+            try:
+                finished = run_process(
+                    [word.replace("{workspace}", str(copy.path)) for word in command],
+                    cwd=copy.path,
+                    env=os.environ | copy.env,
+                    timeout=self._timeouts[command],
+                    cancel=self._cancel,
+                )
+            except OSError as error:
+                return f"it cannot start ({error})"
+        if self._cancel.is_set():
+            raise Cancelled
+        if finished.ended == "exit" and finished.exit_code == 0:
+            return None
+        ending = f"exit code {finished.exit_code}" if finished.ended == "exit" else finished.ended
+        output = finished.stdout[-_OUTPUT_BYTES:] + finished.stderr[-_OUTPUT_BYTES:]
+        return f"{ending}\n{output.decode('utf-8', errors='replace')}".strip()

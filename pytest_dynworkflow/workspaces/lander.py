@@ -1,0 +1,232 @@
+"""The merge queue: brings the edits of items that passed into the user's tree."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from pathlib import Path
+
+from pytest_dynworkflow.model.bases import Base
+from pytest_dynworkflow.model.edits import Check, Edit, Landing
+from pytest_dynworkflow.model.errors import SetupError, WorkflowError
+from pytest_dynworkflow.processes.cancel import Cancel
+from pytest_dynworkflow.project.tree import Project
+from pytest_dynworkflow.workspaces.batch import Proposal, Stack
+from pytest_dynworkflow.workspaces.checks import Cancelled, Checker
+from pytest_dynworkflow.workspaces.ledger import Shelf, store_updates
+from pytest_dynworkflow.workspaces.patches import Conflict
+from pytest_dynworkflow.workspaces.pool import Pool
+from pytest_dynworkflow.workspaces.records import Record, Records
+from pytest_dynworkflow.workspaces.starts import Starts
+from pytest_dynworkflow.workspaces.writer import OwnEdit, Writer
+
+# A small batch waits for company this long, or some times as long as the last batch took.
+_PATIENCE_SECONDS = 60.0
+_PATIENCE_FACTOR = 4
+# How often a batch starts over because someone typed into its files meanwhile.
+_ATTEMPTS = 3
+
+
+class Lander:
+    """Thread-safe. Its thread starts with the first edit, and resolves the futures.
+
+    Each batch repeats the checks of all that landed before it. So a batch waits until it has as
+    many edits as there are such checks, which keeps the total linear.
+    """
+
+    def __init__(
+        self,
+        project: Project,
+        workflow: str,
+        run_id: str,
+        shelf: Shelf,
+        own_edit: OwnEdit,
+        *,
+        apply: bool,
+        width: int,
+    ) -> None:
+        self._root = project.root
+        self._workflow = workflow
+        self._run = run_id
+        self._shelf = shelf
+        self._own_edit = own_edit
+        self._apply = apply
+        self._pool = Pool(project)
+        self._cancel = Cancel()
+        self._checker = Checker(self._pool, width, self._cancel)
+        self._starts = Starts(self._pool, shelf, workflow, run_id, apply=apply)
+        self._changed = threading.Condition()
+        self._waiting: list[Proposal] = []
+        self._due = 0.0
+        self._patience = _PATIENCE_SECONDS
+        self._closed = False
+        self._has_written = False
+        self._thread: threading.Thread | None = None
+
+    def repair(self) -> list[str]:
+        """Mend what a kill or a full disk left half done. Returns notices."""
+        if not Records(self._root).pending():
+            return []
+        try:
+            with self._pool.source.store.tree_lock():
+                return self._writer().repair(self._finish)
+        except (OSError, Conflict) as error:
+            raise SetupError(
+                f"an earlier run stopped while it wrote to the project, and that cannot be taken "
+                f"back: {error}. Put that right and run again."
+            ) from error
+        finally:
+            self._pool.close()  # workers may yet be forked from this process
+
+    def base_for(
+        self, item: str, *, rewind: Sequence[str], after: Sequence[str], remote: bool
+    ) -> Base:
+        """Raises ItemError if the edits of `after`, kept only as patches, exclude each other."""
+        return self._starts.base_for(item, rewind, after, remote)
+
+    def submit(self, item: str, base: Base, edit: Edit, checks: list[Check]) -> Future[Landing]:
+        proposal = Proposal(item, base, edit, checks)
+        with self._changed:
+            if self._apply and not self._closed:
+                if not self._waiting:
+                    self._due = time.monotonic() + self._patience
+                self._waiting.append(proposal)
+                if self._thread is None:
+                    self._thread = threading.Thread(
+                        target=self._serve, name="dynworkflow-lander", daemon=True
+                    )
+                    self._thread.start()
+                self._changed.notify()
+                return proposal.future
+        if self._closed:
+            _answer(proposal, Landing("patch only", "the run ended before it could land"))
+        elif self._resolve(proposal):
+            self._starts.accept(item, proposal.effect)
+            _answer(proposal, Landing("patch only"))
+        return proposal.future
+
+    def flush(self) -> None:
+        """Land what waits, without waiting for more. Returns at once."""
+        with self._changed:
+            self._due = 0.0
+            self._changed.notify()
+
+    def close(self, *, cancel: bool) -> None:
+        """Land what waits or, with `cancel`, leave it as patches. A write is never cut off."""
+        if cancel:
+            self._cancel.set()
+        with self._changed:
+            self._closed = True
+            self._changed.notify()
+        if self._thread is not None:
+            self._thread.join()
+        if self._has_written:
+            with suppress(OSError):
+                Records(self._root).trim()
+        self._pool.close()
+
+    def _serve(self) -> None:
+        while batch := self._next_batch():
+            started = time.monotonic()
+            try:
+                self._land(batch)
+            except Cancelled:
+                for proposal in batch:
+                    _answer(proposal, Landing("patch only", "the run ended before it could land"))
+            except (OSError, Conflict, WorkflowError) as error:
+                for proposal in batch:
+                    _answer(proposal, Landing("conflict", f"the edit could not land: {error}"))
+            except Exception as error:  # whoever waits must hear of it
+                for proposal in batch:
+                    if not proposal.future.done():
+                        proposal.future.set_exception(error)
+            self._patience = max(_PATIENCE_SECONDS, _PATIENCE_FACTOR * (time.monotonic() - started))
+
+    def _next_batch(self) -> list[Proposal]:
+        with self._changed:
+            while not self._closed:
+                left = self._due - time.monotonic()
+                if self._waiting and (
+                    left <= 0 or len(self._waiting) >= len(self._checker.earlier)
+                ):
+                    break
+                self._changed.wait(left if self._waiting else None)
+            batch, self._waiting = self._waiting, []
+            return batch
+
+    def _land(self, batch: list[Proposal]) -> None:
+        def blame(proposal: Proposal, why: str) -> None:
+            _answer(proposal, Landing("broke checks", why))
+
+        source = self._pool.source
+        for attempt in range(1, _ATTEMPTS + 1):
+            if self._cancel.is_set():
+                raise Cancelled
+            proposals = [p for p in batch if not p.future.done() and self._resolve(p)]
+            stack = self._checker.weed(source.read(), proposals, blame)
+            try:
+                self._write(stack)
+                break
+            except Conflict as conflict:
+                if attempt == _ATTEMPTS:
+                    raise
+                # Whoever types into a file again and again must not hold up the other edits.
+                for proposal, writes in stack.steps if attempt > 1 else ():
+                    files = stack.snapshot.files
+                    if any(source.disk.entry(path) != files.get(path) for path in writes):
+                        _answer(proposal, Landing("conflict", str(conflict)))
+        for proposal, _ in stack.steps:
+            self._checker.keep(proposal.item, proposal.checks)
+        for proposal, writes in stack.steps:
+            _answer(proposal, Landing("applied" if writes else "already applied"))
+        for proposal, why in stack.conflicts:
+            _answer(proposal, Landing("conflict", why))
+
+    def _resolve(self, proposal: Proposal) -> bool:
+        source = self._pool.source
+        try:
+            proposal.resolve(source, self._starts.ledger(), source.disk.entry)
+        except Conflict as conflict:
+            _answer(proposal, Landing("conflict", str(conflict)))
+            return False
+        return True
+
+    def _write(self, stack: Stack) -> None:
+        source = self._pool.source
+        steps = [(proposal, writes) for proposal, writes in stack.steps if writes]
+        if not steps:
+            return
+        ledger = self._starts.ledger()
+        tree = dict(stack.snapshot.files)
+        for proposal, writes in steps:
+            generation = proposal.base.generation
+            ledger.add(proposal.item, self._run, generation, proposal.changes, writes, tree.get)
+            tree.update({path: after for path, (_, after) in writes.items() if after})
+        record = Record(self._workflow, self._run, [(p.item, writes) for p, writes in steps])
+        record.ledger = ledger.updates
+        with self._starts.lock, source.store.tree_lock():
+            pending = self._writer().write(record)
+            self._has_written = True
+            for proposal, writes in steps:
+                self._starts.accept(proposal.item, writes)
+            # The files are in place. If the rest fails, the next run's repair does it.
+            with suppress(OSError, WorkflowError):
+                self._finish(record, pending)
+
+    def _finish(self, record: Record, pending: Path) -> None:
+        if not record.run:  # an undo
+            pending.unlink()
+        elif record.workflow == self._workflow:
+            store_updates(self._shelf, record.ledger)
+            pending.replace(pending.with_suffix(".landed"))
+
+    def _writer(self) -> Writer:
+        return Writer(self._root, self._pool.source.store, self._own_edit)
+
+
+def _answer(proposal: Proposal, landing: Landing) -> None:
+    if not proposal.future.done():
+        proposal.future.set_result(landing)

@@ -1,0 +1,128 @@
+"""What a workflow has landed, so that a rerun can show each item the files it started from."""
+
+from __future__ import annotations
+
+import base64
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from pytest_dynworkflow.workspaces.objects import Changes, Entry, Objects, digest
+from pytest_dynworkflow.workspaces.packing import (
+    changes_from,
+    contents_of,
+    entry_from,
+    load_contents,
+    pack,
+    unpack,
+)
+from pytest_dynworkflow.workspaces.patches import Lookup
+
+_WHAT = "the journal's list of landed edits"
+
+
+class Shelf(Protocol):
+    def get(self, key: str, /) -> bytes | None: ...
+    def put(self, key: str, value: bytes, /) -> None: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Landed:
+    """An item's latest landing."""
+
+    item: str
+    run: str
+    id: str
+    generation: str
+    """That of the tree which the item started from."""
+    changes: Changes
+    """As the item made them in its copy, before any merge."""
+    contents: list[str]
+    order: int = field(default_factory=time.time_ns)
+
+
+Chain = list[tuple[str, Entry | None]]
+"""The items that wrote a file since anyone else did, each with what it left there."""
+
+
+class Ledger:
+    """Reads the shelf. Changes pile up in `updates` until the files have been written."""
+
+    def __init__(self, shelf: Shelf, workflow: str, objects: Objects) -> None:
+        self.updates: dict[str, str] = {}
+        self._shelf = shelf
+        self._workflow = workflow
+        self._objects = objects
+
+    def standing(self, item: str, current: Lookup) -> Landed | None:
+        """The item's latest landing, if its files are still as the workflow left them."""
+        data = self._get("item", item)
+        if data is None:
+            return None
+        fields = unpack(data, _WHAT)
+        del fields["version"]
+        landed = Landed(**fields | {"changes": changes_from(fields["changes"])})
+        for path in landed.changes:
+            chain = self._chain(path)
+            if item not in dict(chain) or chain[-1][1] != current(path):
+                return None
+        load_contents(self._objects, landed.contents)
+        return landed
+
+    def rewound(
+        self, landings: Sequence[Landed], keep: Collection[str], current: Lookup
+    ) -> dict[str, Entry | None]:
+        """The files before these landings. Where several have a file, the first counts.
+
+        A landing that thereby loses its part of a file goes whole, unless its item is in `keep`:
+        half an edit would break the tests.
+        """
+        files: dict[str, Entry | None] = {}
+        todo = list(landings)
+        seen = {landed.item for landed in todo} | set(keep)
+        for landed in todo:
+            for path, (start, _) in landed.changes.items():
+                if path in files:
+                    continue
+                files[path] = start
+                for item, left in reversed(self._chain(path)):
+                    if left == start:
+                        break
+                    if item not in seen:
+                        seen.add(item)
+                        todo += filter(None, [self.standing(item, current)])
+        return files
+
+    def add(
+        self, item: str, run: str, generation: str, changes: Changes, writes: Changes, now: Lookup
+    ) -> None:
+        """`now` is the tree before the writes."""
+        contents = contents_of(self._objects, (e for sides in changes.values() for e in sides))
+        identity = digest(generation, sorted(changes.items()))
+        landed = Landed(item, run, identity, generation, changes, contents)
+        self._set("item", item, pack({name: getattr(landed, name) for name in landed.__slots__}))
+        for path in changes.keys() | writes.keys():
+            before, after = writes.get(path) or (now(path), now(path))
+            chain = self._chain(path)
+            if chain and chain[-1][1] != before:
+                chain = []
+            chain = [link for link in chain if link[0] != item]
+            self._set("file", path, pack({"chain": [*chain, (item, after)]}))
+
+    def _chain(self, path: str) -> Chain:
+        data = self._get("file", path)
+        links = [] if data is None else unpack(data, _WHAT)["chain"]
+        return [(item, entry_from(left)) for item, left in links]
+
+    def _get(self, kind: str, name: str) -> bytes | None:
+        key = digest(self._workflow, kind, name)
+        return base64.b64decode(self.updates[key]) if key in self.updates else self._shelf.get(key)
+
+    def _set(self, kind: str, name: str, data: bytes) -> None:
+        self.updates[digest(self._workflow, kind, name)] = base64.b64encode(data).decode("ascii")
+
+
+def store_updates(shelf: Shelf, updates: dict[str, str]) -> None:
+    for key, value in updates.items():
+        shelf.put(key, base64.b64decode(value))

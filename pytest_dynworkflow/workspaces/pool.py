@@ -1,0 +1,203 @@
+"""Private copies of the project, for items to edit and test in."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from pytest_dynworkflow.model.bases import Base
+from pytest_dynworkflow.model.edits import Edit
+from pytest_dynworkflow.model.errors import ItemError
+from pytest_dynworkflow.project.tree import Project
+from pytest_dynworkflow.workspaces.history import History
+from pytest_dynworkflow.workspaces.objects import (
+    Entry,
+    Files,
+    differences,
+    fingerprint,
+    outcome,
+    overlaid,
+    parents,
+)
+from pytest_dynworkflow.workspaces.patches import Conflict, make_edit, merge, read_edit
+from pytest_dynworkflow.workspaces.slot import Slot
+from pytest_dynworkflow.workspaces.source import Snapshot, Source
+from pytest_dynworkflow.workspaces.store import Store, remove
+
+
+class Pool:
+    """Thread-safe. Each process makes its own, and touches no file before the first copy."""
+
+    def __init__(self, project: Project, *, remote: bool = False) -> None:
+        self.remote = remote
+        self._project = project
+        self._lock = threading.RLock()
+        self._source: Source | None = None
+        self._history: History | None = None
+        self._free: list[Slot] = []
+        self._numbers = itertools.count()
+
+    @property
+    def source(self) -> Source:
+        with self._lock:
+            if self._source is None:
+                self._source = Source(self._project, Store(self._project.root))
+            return self._source
+
+    @property
+    def history(self) -> History:
+        with self._lock:
+            if self._history is None:
+                self._history = History(self.source)
+            return self._history
+
+    def acquire(self, base: Base) -> Copy:
+        copy = Copy(self, self._take())
+        copy.rebase(base)
+        return copy
+
+    @contextmanager
+    def holding(self, snapshot: Snapshot) -> Iterator[Copy]:
+        """A copy of a tree that has been read before."""
+        copy = Copy(self, self._take())
+        copy.begin(snapshot)
+        try:
+            yield copy
+        finally:
+            copy.release()
+
+    def give_back(self, slot: Slot) -> None:
+        with self._lock:
+            if self._source is not None:
+                self._free.append(slot)
+
+    def close(self) -> None:
+        with self._lock:
+            source, self._source, self._history, self._free = self._source, None, None, []
+        if source is not None:
+            source.store.close()
+
+    def _take(self) -> Slot:
+        with self._lock, _explained():
+            if self._free:
+                return self._free.pop()
+            return Slot(self.source.store.path / "copies" / str(next(self._numbers)), self.source)
+
+
+class Copy:
+    """One item's files. Its methods are for one thread at a time."""
+
+    env: dict[str, str]
+    """Variables that make commands test the copy."""
+    taken: float
+    """The time just before the user's tree was read."""
+
+    def __init__(self, pool: Pool, slot: Slot) -> None:
+        self.path: Path = slot.path
+        self._pool = pool
+        self._slot = slot
+        self._store = pool.source.store
+        self._marks: dict[str, Files] = {}
+        self._original: Files = {}
+        self._token = ""
+        self._released = False
+
+    def rebase(self, base: Base) -> None:
+        """Start again from the user's tree as it is now, at the same path."""
+        with _explained():
+            snapshot = self._pool.source.read()
+            put = self._store.objects.put
+            laid = {f.path: Entry(f.mode, put(f.content)) if f.mode else None for f in base.files}
+        self.begin(replace(snapshot, files=overlaid(snapshot.files, laid)))
+        self._original = snapshot.files
+        self._token = base.token
+
+    def begin(self, snapshot: Snapshot) -> None:
+        self._start = snapshot
+        self._original = snapshot.files
+        self.taken = snapshot.taken
+        with _explained():
+            self.env = self._slot.prepare(snapshot.supplies)
+            try:
+                self._slot.write(snapshot.files)
+            except PermissionError:  # the last item took away our rights to a file or folder
+                remove(self.path)
+                self._slot.write(snapshot.files)
+            self._pool.history.plant(self.path, snapshot.files)
+
+    def mark(self) -> str:
+        """Remember the files as they are. Equal files give equal marks."""
+        with _explained():
+            files = self._slot.read()
+        mark = fingerprint(files)
+        self._marks[mark] = files
+        return mark
+
+    def edit(self, since: str | None = None) -> Edit:
+        """What has changed since a mark, or since the start."""
+        with _explained():
+            files = self._slot.read()
+            if since is None and self._token:
+                # Spares the lander this item's checks if it arrives at the very same tree.
+                self._store.note("tested", self._token, fingerprint(files))
+            return make_edit(self._store, self._files_at(since), files)
+
+    def apply(self, edit: Edit) -> bool:
+        """False, with nothing changed, if it does not fit. True too if it is there already."""
+        with _explained(), suppress(Conflict):
+            files = self._slot.read()
+            writes = outcome(merge(self._store, read_edit(self._store, edit, files.get), files.get))
+            result = overlaid(files, writes)
+            folders = (
+                {parent for path in result for parent in parents(path)}
+                if (writes.keys() - files.keys())
+                else set()
+            )
+            if folders.isdisjoint(result):
+                self._slot.write(result)
+                return True
+        return False
+
+    def restore(self, mark: str | None = None) -> None:
+        """Go back to a mark, or to the start. Ignored files made since then go too."""
+        with _explained():
+            self._slot.write(self._files_at(mark))
+
+    @contextmanager
+    def at_start(self) -> Iterator[Copy]:
+        """A second copy, which holds the starting tree."""
+        with self._pool.holding(self._start) as copy:
+            yield copy
+
+    def escaped(self) -> list[str]:
+        """Files of the user's tree that changed since `taken`, other than by a landing."""
+        with _explained():
+            changes = differences(self._original, self._pool.source.read().files)
+        return sorted(
+            path
+            for path, entry in outcome(changes).items()
+            if self._pool.remote or not self._store.noted("landed", path, entry)
+        )
+
+    def release(self) -> None:
+        if not self._released:
+            self._released = True
+            self._pool.give_back(self._slot)
+
+    def _files_at(self, mark: str | None) -> Files:
+        return self._start.files if mark is None else self._marks[mark]
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ItemError(
+            f"cannot use the workspace: {error}. Workspaces are kept in the temporary folder; "
+            "TMPDIR chooses another."
+        ) from error

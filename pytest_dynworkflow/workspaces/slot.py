@@ -1,0 +1,108 @@
+"""A folder that holds one copy after another, and is only ever changed where they differ."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from pytest_dynworkflow.workspaces import redirect
+from pytest_dynworkflow.workspaces.disk import Disk, Layout
+from pytest_dynworkflow.workspaces.ignores import is_byproduct, is_installed, name_of
+from pytest_dynworkflow.workspaces.objects import LINK, Files, differences
+from pytest_dynworkflow.workspaces.source import Source
+from pytest_dynworkflow.workspaces.store import remove
+from pytest_dynworkflow.workspaces.supplies import Supplies
+
+# Build outputs must look older than every source, or make and its kin would trust them.
+_LONG_AGO = 946_684_800
+
+
+class Slot:
+    def __init__(self, folder: Path, source: Source) -> None:
+        self._source = source
+        self._site = folder / "site"
+        self.path = folder / "tree" / (source.ignores.prefix or source.root.name)
+        self.path.mkdir(parents=True)
+        self._site.mkdir()
+        source.ignores.mirror(self.path)
+        self._disk = Disk(self.path, source.store.objects)
+        self._layout = Layout(())
+        self._files: Files = {}
+        self._supplies = Supplies()
+
+    def prepare(self, supplies: Supplies) -> dict[str, str]:
+        """Begin an item. Returns the variables that make commands use the copy."""
+        self._supplies = supplies
+        arguments = str(self._source.root), str(self.path), supplies.outside
+        script = Path(redirect.__file__).read_text(encoding="utf-8")
+        script += f"\nRedirect{arguments!a}.install()\nrun_next_sitecustomize()\n"
+        (self._site / "sitecustomize.py").write_text(script, encoding="utf-8")
+        moved = redirect.Redirect(*arguments).moved
+        env = {
+            name: os.pathsep.join(map(moved, os.environ[name].split(os.pathsep)))
+            for name in ("PATH", "PYTHONPATH", "NODE_PATH")
+            if str(self._source.root) in os.environ.get(name, "")
+        }
+        python_path = env.get("PYTHONPATH", os.environ.get("PYTHONPATH"))
+        return env | {
+            "PYTHONPATH": os.pathsep.join(filter(None, [str(self._site), python_path])),
+            # Bytecode is judged by size and whole seconds, so a quick edit can hide behind it.
+            "PYTHONDONTWRITEBYTECODE": "1",
+            "PWD": str(self.path),
+            "GIT_CEILING_DIRECTORIES": str(self.path.parent),
+            # Else `uv run` points the user's own environment at the copy.
+            "UV_NO_SYNC": "1",
+        }
+
+    def read(self) -> Files:
+        """The project's files now: those last written, and new ones that nothing ignores."""
+        present, extra = self._disk.survey(self._layout)
+        new, stops = self._disk.expand(extra, self._stops)
+        for path in stops:
+            if name_of(path) == "__pycache__":
+                remove(self.path / path)
+        if self._supplies.files:
+            present = [path for path in present if path in self._files]
+        return self._disk.read([*present, *(path for path in new if path[-1] != "/")])
+
+    def write(self, files: Files) -> None:
+        """Leave exactly these files, the supplies, and the agent's repository."""
+        if self.path.is_symlink() or not self.path.is_dir():
+            remove(self.path)
+            self.path.mkdir(parents=True)
+        wanted = self._supplies.files | files
+        if wanted.keys() != self._layout.paths:
+            self._layout = Layout(wanted)
+        self._files = files
+        present, extra = self._disk.survey(self._layout)
+        for path in extra:
+            if path != ".git/":
+                remove(self.path / path)
+        for path, (_, entry) in differences(self._disk.read(present), wanted).items():
+            assert entry is not None
+            remove(self.path / path)
+            self._disk.create(path, entry)
+            if path not in files and entry.mode != LINK:
+                os.utime(self.path / path, (_LONG_AGO, _LONG_AGO))
+        for path in self._supplies.empty_folders:
+            if not self._disk.is_blocked(path):
+                (self.path / path).mkdir(parents=True, exist_ok=True)
+
+    def _stops(self, paths: list[str]) -> set[str]:
+        outside = tuple(path for path in self._supplies.outside if path[-1] == "/")
+        known = {
+            path
+            for path in paths
+            if is_byproduct(path)
+            or path.startswith(outside)
+            or path.endswith(".egg-info/")
+            or self._source.project.is_output(path)
+            or is_installed(self.path, path)
+        }
+        empty = self._supplies.empty_folders
+        unknown = [
+            path
+            for path in paths
+            if path not in known and (path not in empty or self._disk.children(path))
+        ]
+        return known | self._source.ignores.among(self.path, unknown)

@@ -1,0 +1,116 @@
+"""Decides which tree each item starts from."""
+
+from __future__ import annotations
+
+import threading
+import uuid
+from collections.abc import Sequence
+from contextlib import suppress
+
+from pytest_dynworkflow.model.bases import Base, BaseFile
+from pytest_dynworkflow.model.errors import ItemError
+from pytest_dynworkflow.workspaces.ledger import Ledger, Shelf
+from pytest_dynworkflow.workspaces.objects import Changes, Entry, outcome
+from pytest_dynworkflow.workspaces.patches import Conflict, merge
+from pytest_dynworkflow.workspaces.pool import Pool
+
+Overlay = dict[str, Entry | None]
+
+
+class Starts:
+    """Thread-safe."""
+
+    def __init__(self, pool: Pool, shelf: Shelf, workflow: str, run: str, *, apply: bool) -> None:
+        self.lock = threading.RLock()
+        """Also held from the write of a landing until the ledger knows of it."""
+        self._pool = pool
+        self._shelf = shelf
+        self._workflow = workflow
+        self._run = run
+        self._apply = apply
+        self._after: dict[str, Sequence[str]] = {}
+        self._accepted: dict[str, Changes] = {}
+        self._has_read_checkout = False
+
+    def ledger(self) -> Ledger:
+        return Ledger(self._shelf, self._workflow, self._pool.source.store.objects)
+
+    def accept(self, item: str, changes: Changes) -> None:
+        """Items downstream of this one must have these changes."""
+        with self.lock:
+            self._accepted[item] = changes
+
+    def base_for(
+        self, item: str, rewind: Sequence[str], after: Sequence[str], remote: bool
+    ) -> Base:
+        source = self._pool.source
+        current = source.disk.entry
+        with self.lock:
+            if remote and not self._has_read_checkout:
+                source.read()  # what remote edits start from is needed here to merge them
+                self._has_read_checkout = True
+            self._after[item] = after
+            upstream = self._upstream(item)
+            ledger = self.ledger()
+            own = ledger.standing(item, current)
+            landings = [
+                landed
+                for name in rewind
+                if (landed := own if name == item else ledger.standing(name, current))
+                and landed.run != self._run
+                and (own is None or landed.order >= own.order)
+            ]
+            landings.sort(key=lambda landed: landed.order)
+            files = None
+            if landings:
+                with suppress(Conflict):
+                    files = self._with(ledger.rewound(landings, upstream, current), upstream)
+            if files is None:
+                landings = []
+                try:
+                    files = self._with({}, upstream)
+                except Conflict as conflict:
+                    message = f"the edits upstream of {item} do not fit together: {conflict}"
+                    raise ItemError(message) from conflict
+            if remote and self._apply:
+                landed_paths = {path for changes in self._accepted.values() for path in changes}
+                files = {path: current(path) for path in landed_paths} | files
+        get = source.store.objects.get
+        generation, replaces = "", ""
+        if own is not None:
+            generation, replaces = (own.generation, own.id) if own in landings else (own.id, "")
+        return Base(
+            [
+                BaseFile(path, entry.mode, get(entry.blob)) if entry else BaseFile(path, 0)
+                for path, entry in sorted(files.items())
+            ],
+            rewound=bool(landings),
+            generation=generation,
+            replaces=replaces,
+            token=uuid.uuid4().hex,
+        )
+
+    def _upstream(self, item: str) -> list[str]:
+        """The items with edits that this one comes after, in the order of those edits."""
+        seen: set[str] = set()
+        todo = set(self._after[item])
+        while todo:
+            seen |= todo
+            todo = {name for known in todo for name in self._after.get(known, ())} - seen
+        return [name for name in self._accepted if name in seen] if seen else []
+
+    def _with(self, files: Overlay, upstream: list[str]) -> Overlay:
+        """Add the upstream edits wherever the user's tree does not supply them."""
+        source = self._pool.source
+        for name in upstream:
+            changes = self._accepted[name]
+            if self._apply:
+                changes = {path: sides for path, sides in changes.items() if path in files}
+            files |= outcome(
+                merge(
+                    source.store,
+                    changes,
+                    lambda path: files[path] if path in files else source.disk.entry(path),
+                )
+            )
+        return files

@@ -1,0 +1,93 @@
+"""Ignored files that builds and tests need. They are in every copy, and never in an edit."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pytest_dynworkflow.workspaces.disk import Disk
+from pytest_dynworkflow.workspaces.ignores import is_byproduct, is_installed, name_of
+from pytest_dynworkflow.workspaces.objects import LINK, Entry, Files, Objects, parents
+
+# An ignored file or folder is copied if it is small. A link would let builds write the original.
+MOST_FILES = 2_000
+MOST_BYTES = 64 << 20
+_VENDORED = ("vendor", "Pods", "deps")
+_WRITTEN_BY_TOOLS = (".cache", ".vite", ".vite-temp", ".tmp", ".lock")
+
+
+@dataclass(slots=True)
+class Supplies:
+    files: Files = field(default_factory=dict)
+    """Small files, and links to each installed package."""
+    outside: list[str] = field(default_factory=list)
+    """Folders whose contents exist only in the user's tree."""
+    empty_folders: list[str] = field(default_factory=list)
+
+
+def gather(disk: Disk, objects: Objects, ignored: set[str]) -> Supplies:
+    supplies = Supplies()
+    paths = sorted(ignored)
+    if ".dynamic-workflows/" in ignored:  # may hold the scripts that agents.json names
+        paths += disk.children(".dynamic-workflows/") - {".dynamic-workflows/runs/"}
+    for path in paths:
+        if is_byproduct(path) or path.endswith(".log"):
+            supplies.outside.append(path)
+        elif path[-1] == "/" and (is_installed(disk.root, path) or name_of(path) in _VENDORED):
+            supplies.outside.append(path)
+            _link_children(disk, objects, path, supplies)
+        elif (small := _small_files(disk, path)) is None:
+            supplies.outside.append(path)
+        else:
+            for name in small:
+                with suppress(PermissionError):
+                    if (disk.root / name).is_symlink():
+                        supplies.files[name] = _link(objects, _target(disk.root, name))
+                    else:
+                        supplies.files.update(disk.read([name]))
+    return supplies
+
+
+def _link_children(disk: Disk, objects: Objects, folder: str, supplies: Supplies) -> None:
+    """The folder itself is the copy's own, so removing or refilling it spares the user's."""
+    for path in disk.children(folder):
+        name = name_of(path)
+        if name in _WRITTEN_BY_TOOLS:
+            continue
+        if path[-1] == "/" and (name[0] == "@" or name == ".bin"):
+            _link_children(disk, objects, path, supplies)
+        elif path[-1] != "/" and (disk.root / path).is_symlink():
+            supplies.files[path] = _link(objects, _target(disk.root, path))
+        else:
+            supplies.files[path.removesuffix("/")] = _link(objects, str(disk.root / path))
+
+
+def _target(root: Path, path: str) -> str:
+    """A link into the project, such as a workspace package, must lead into the copy."""
+    link = root / path
+    target = Path(os.path.normpath(link.parent / link.readlink()))
+    if not target.is_relative_to(root):
+        target = Path(os.path.realpath(target))
+    return os.path.relpath(target, link.parent) if target.is_relative_to(root) else str(target)
+
+
+def _link(objects: Objects, target: str) -> Entry:
+    return Entry(LINK, objects.put(os.fsencode(target)))
+
+
+def _small_files(disk: Disk, top: str) -> list[str] | None:
+    if any((disk.root / folder / "CACHEDIR.TAG").exists() for folder in parents(top)[-1:]):
+        return None
+    paths = [top]
+    size = 0
+    for path in paths:
+        if path[-1] == "/":
+            paths += [child for child in disk.children(path) if not is_byproduct(child)]
+        else:
+            with suppress(OSError):
+                size += (disk.root / path).lstat().st_size
+        if len(paths) > MOST_FILES or size > MOST_BYTES:
+            return None
+    return [path for path in paths if path[-1] != "/"]

@@ -1,0 +1,93 @@
+"""Takes a run's edits back."""
+
+from __future__ import annotations
+
+from contextlib import closing, nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pytest_dynworkflow.model.errors import SetupError
+from pytest_dynworkflow.workspaces.objects import Changes, Entry
+from pytest_dynworkflow.workspaces.packing import load_contents
+from pytest_dynworkflow.workspaces.patches import Conflict
+from pytest_dynworkflow.workspaces.records import Record, Records
+from pytest_dynworkflow.workspaces.store import Store
+from pytest_dynworkflow.workspaces.writer import Writer
+
+
+@dataclass(slots=True)
+class UndoResult:
+    workflow: str
+    run_id: str
+    restored: list[str] = field(default_factory=list)
+    """Files that are as before the run, or as before the items that were undone."""
+    refused: dict[str, list[str]] = field(default_factory=dict)
+    """Items whose edit stays whole, each with its files that have changed since."""
+
+
+def undo(root: Path, workflow: str | None, run_id: str | None = None) -> UndoResult:
+    """Undo the named run, or else the newest whose edits are still in place.
+
+    `workflow` is the file's path relative to the root. Raises SetupError if there is no such run.
+    """
+    with closing(Store(root)) as store, store.tree_lock():
+        writer = Writer(root, store, lambda _: nullcontext())
+        try:
+            writer.repair(_finish)
+            paths = _find(writer.records, workflow, run_id)
+            records = {path: Record.load(path) for path in paths}
+            for record in records.values():
+                load_contents(store.objects, record.contents)
+            return _take_back(writer, records)
+        except (OSError, Conflict) as error:
+            raise SetupError(f"cannot undo: {error}. Put that right and try again.") from error
+
+
+def _finish(record: Record, pending: Path) -> None:
+    if record.run:
+        pending.replace(pending.with_suffix(".landed"))
+    else:
+        pending.unlink()
+
+
+def _find(records: Records, workflow: str | None, run_id: str | None) -> list[Path]:
+    if runs := records.runs(workflow, run_id):
+        return runs[0]
+    known = [Record.load(paths[0]) for paths in records.runs()]
+    choices = ", ".join(f"{record.workflow} (run {record.run})" for record in known)
+    raise SetupError(
+        f"no such run has edits to undo; these have: {choices}"
+        if known
+        else "no run has edits to undo in this project"
+    )
+
+
+def _take_back(writer: Writer, records: dict[Path, Record]) -> UndoResult:
+    newest = next(iter(records.values()))
+    result = UndoResult(newest.workflow, newest.run)
+    reverse = Record(newest.workflow, "", [])
+    steps = [step for record in records.values() for step in reversed(record.steps)]
+    original = {path: sides[0] for _, changes in steps for path, sides in changes.items()}
+    tree: dict[str, Entry | None] = {path: writer.disk.entry(path) for path in original}
+    for item, changes in steps:
+        back: Changes = {
+            path: (after, before)
+            for path, (before, after) in changes.items()
+            if tree[path] == after or tree[path] not in (before, original[path])
+        }
+        if changed := sorted(path for path, (after, _) in back.items() if tree[path] != after):
+            result.refused[item] = changed
+        else:
+            reverse.steps.append((item, back))
+            tree.update({path: before for path, (_, before) in back.items()})
+    for record in records.values():
+        reverse.permissions.update(record.permissions)
+    writer.write(reverse).unlink()
+    for path, record in records.items():
+        record.steps = [step for step in record.steps if step[0] in result.refused]
+        if record.steps:
+            record.save(path)
+        else:
+            path.unlink()
+    result.restored = sorted(reverse.changes)
+    return result

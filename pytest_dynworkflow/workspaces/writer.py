@@ -1,0 +1,142 @@
+"""The only code that changes the user's tree. Callers hold the store's tree lock."""
+
+from __future__ import annotations
+
+import glob
+import os
+import stat
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+
+from pytest_dynworkflow.workspaces.disk import Disk
+from pytest_dynworkflow.workspaces.objects import EXECUTABLE, LINK, Changes, Entry, digest, parents
+from pytest_dynworkflow.workspaces.packing import contents_of, load_contents
+from pytest_dynworkflow.workspaces.patches import Conflict
+from pytest_dynworkflow.workspaces.records import Record, Records
+from pytest_dynworkflow.workspaces.store import Store
+
+OwnEdit = Callable[[list[str]], AbstractContextManager[None]]
+
+
+class Writer:
+    def __init__(self, root: Path, store: Store, own_edit: OwnEdit) -> None:
+        self.records = Records(root)
+        self.disk = Disk(root.resolve(), store.objects)
+        self._store = store
+        self._own_edit = own_edit
+
+    def write(self, record: Record) -> Path:
+        """Write all files or none. Returns the record's file, still pending.
+
+        Raises Conflict if a file is not what the record expects, and OSError.
+        """
+        changes = record.changes
+        overwritten = [before for _, step in record.steps for before, _ in step.values()]
+        record.contents = contents_of(self._store.objects, overwritten)
+        for path, (before, _) in changes.items():
+            self._expect(path, before)
+            if before is not None and before.mode != LINK:
+                record.permissions[path] = stat.S_IMODE((self.disk.root / path).lstat().st_mode)
+        pending = self.records.begin(record)
+        with self._own_edit(sorted(changes)):
+            try:
+                self._replace(changes, record.permissions, pending)
+            except (OSError, Conflict):
+                self._roll_back(record, pending)
+                raise
+        return pending
+
+    def repair(self, finish: Callable[[Record, Path], None]) -> list[str]:
+        """Take back the writes that were cut off. Those that got to their end go to `finish`."""
+        notices = []
+        for pending in self.records.pending():
+            record = Record.load(pending)
+            changes = record.changes
+            if all(self.disk.entry(path) != before for path, (before, _) in changes.items()):
+                finish(record, pending)
+                continue
+            load_contents(self._store.objects, record.contents)
+            with self._own_edit(sorted(changes)):
+                kept = self._roll_back(record, pending)
+            notice = f"an interrupted write of {len(changes)} file(s) was taken back"
+            if kept:
+                notice += f", apart from those changed since: {', '.join(kept)}"
+            notices.append(notice)
+        return notices
+
+    def _roll_back(self, record: Record, pending: Path) -> list[str]:
+        back: Changes = {}
+        kept = []
+        for path, (before, after) in record.changes.items():
+            for scratch in self._scratches(path, pending):
+                (self.disk.root / scratch).unlink(missing_ok=True)
+            now = self.disk.entry(path)
+            if now == after:
+                back[path] = after, before
+            elif now != before:
+                kept.append(path)
+            elif before is None:
+                self.disk.prune(path)
+        self._replace(back, record.permissions, pending)
+        pending.unlink()
+        return kept
+
+    def _replace(self, changes: Changes, permissions: dict[str, int], pending: Path) -> None:
+        """All that needs disk space happens before the first file is touched."""
+        root = self.disk.root
+        staged = {}
+        for path, (_, after) in changes.items():
+            self._store.note("landed", path, after)
+            if after is not None:
+                staged[path] = self._scratches(path, pending)[-1]
+                self.disk.create(staged[path], after, _permissions(permissions.get(path), after))
+                if after.mode != LINK:
+                    _sync(root / staged[path])
+        for path in changes.keys() - staged.keys():
+            self._expect(path, changes[path][0])
+            (root / path).unlink()
+        for path, scratch in staged.items():
+            if self.disk.is_blocked(path):
+                raise Conflict(f"{path} lies beyond a link or a file")
+            self._expect(path, changes[path][0])
+            (root / path).parent.mkdir(parents=True, exist_ok=True)
+            if (root / path).is_dir() and not (root / path).is_symlink():
+                for folder, _, _ in os.walk(root / path, topdown=False):
+                    Path(folder).rmdir()
+            (root / scratch).replace(root / path)
+        for path in changes:
+            _drop_bytecode(root / path)
+            if path not in staged:
+                self.disk.prune(path)
+
+    def _scratches(self, path: str, pending: Path) -> list[str]:
+        """Where a file can wait for its turn. The last place is on the file's own file system."""
+        name = f".dynworkflow-{digest(pending.name, path)[:16]}.tmp"
+        folders = [f"{folder}/" for folder in parents(path) if (self.disk.root / folder).is_dir()]
+        return [folder + name for folder in ("", *folders) if not self.disk.is_blocked(folder)]
+
+    def _expect(self, path: str, entry: Entry | None) -> None:
+        if self.disk.entry(path) != entry:
+            raise Conflict(f"{path} changed while the edit was landing")
+
+
+def _permissions(old: int | None, entry: Entry) -> int | None:
+    """A file keeps who may read and write it."""
+    if old is None or bool(old & stat.S_IXUSR) == (entry.mode == EXECUTABLE):
+        return old
+    return old | (old & 0o444) >> 2 if entry.mode == EXECUTABLE else old & ~0o111
+
+
+def _sync(path: Path) -> None:
+    with path.open("rb+" if os.name == "nt" else "rb") as file:
+        os.fsync(file.fileno())
+
+
+def _drop_bytecode(path: Path) -> None:
+    """Python would trust it after an edit of the same size within the same second."""
+    cache = path.parent / "__pycache__"
+    if path.suffix == ".py" and not cache.is_symlink():
+        with suppress(OSError):
+            for file in cache.glob(f"{glob.escape(path.stem)}.*.pyc"):
+                file.unlink()
