@@ -1,0 +1,185 @@
+"""Takes the grounds of a call, and later judges whether they still hold."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pytest_dynworkflow.journal.grounds import Grounds
+from pytest_dynworkflow.journal.own_edits import OwnEdits
+from pytest_dynworkflow.journal.scopes import WHOLE, Scope
+from pytest_dynworkflow.journal.store import Journal
+from pytest_dynworkflow.journal.unlisted import Unlisted
+from pytest_dynworkflow.journal.watcher import Watcher
+from pytest_dynworkflow.model.answers import Watch
+from pytest_dynworkflow.model.calls import Search, Trace
+from pytest_dynworkflow.project.contents import FOLDER, MISSING
+from pytest_dynworkflow.project.globs import is_pattern
+from pytest_dynworkflow.project.tree import Project
+
+
+@dataclass(slots=True)
+class Outset:
+    """The files that a call names, as they were before it started."""
+
+    grounds: Grounds = field(default_factory=Grounds)
+    names: list[str] = field(default_factory=list)
+    """What was named, in a form that is the same wherever the project lies."""
+    touches: dict[str, int] = field(default_factory=dict)
+    follows_searches: bool = False
+
+
+class Freshness:
+    def __init__(self, journal: Journal, project: Project, own: OwnEdits, watcher: Watcher) -> None:
+        self._journal = journal
+        self._project = project
+        self._root = project.root.absolute().as_posix()
+        self._own = own
+        self._watcher = watcher
+        self._unlisted = Unlisted(project, watcher)
+
+    def begin(self, watch: Watch) -> Outset:
+        outset = Outset(follows_searches=watch.inputs is None)
+        grounds = outset.grounds
+        for path in sorted({*map(self._clean, (*watch.own_files, *(watch.inputs or ())))}):
+            content, touched = self._read(path)
+            scope = None
+            if content == FOLDER:
+                scope = Scope(path)
+            else:
+                self._add_file(grounds, path, content)
+                outset.touches[path] = touched
+                if content == MISSING and is_pattern(path) and path not in watch.own_files:
+                    scope = Scope.of_glob(path)
+            if scope is not None:
+                grounds.scopes.append(scope)
+                if self._unlisted.includes(scope):
+                    grounds.unlisted.append((scope, self._unlisted.state(scope)[0]))
+            outset.names.append(f"/{content}" if os.path.isabs(path) else path)  # noqa: PTH117
+        if outset.follows_searches:
+            outset.names.append("*")
+        return outset
+
+    def finish(
+        self, outset: Outset, trace: Trace, start: int, *, copied: bool, made: Collection[str] = ()
+    ) -> Grounds:
+        """`copied`: the work saw the files as they were at `start`, before the outset was taken.
+
+        `made` are files that the agent wrote in its workspace, and that may be missing here.
+        """
+        before = outset.grounds
+        grounds = Grounds(dict(before.files), list(before.outside), list(before.scopes))
+        grounds.unlisted += before.unlisted
+        for path, touched in outset.touches.items():
+            was_there = before.files.get(path) != MISSING
+            if self._read(path)[1] != touched or (copied and was_there and touched >= start):
+                grounds.spoiled = path
+        files = {*map(self._clean, trace.files)}
+        if outset.follows_searches:
+            files.update(*(self._add_search(grounds, search) for search in trace.searches))
+        for path in sorted(files - outset.touches.keys()):
+            if self._project.is_output(path):
+                continue
+            content, touched = self._read(path)
+            if content == FOLDER:
+                if outset.follows_searches:
+                    self._add_search(grounds, Search(path))
+                continue
+            self._add_file(grounds, path, content)
+            if content == MISSING and path not in made:
+                touched = self._deleted_at(path, start, scanned=outset.follows_searches)
+            if touched >= start:
+                grounds.spoiled = path
+        if grounds.scopes:
+            self._add_tree(grounds, start)
+        return grounds
+
+    def why_not(self, grounds: Grounds) -> str | None:
+        """None while the grounds hold."""
+        if grounds.spoiled is not None:
+            return f"{grounds.spoiled} changed during the call"
+        changed = self._changed(grounds)
+        return None if changed is None else f"{changed} changed"
+
+    def _changed(self, grounds: Grounds) -> str | None:
+        for path, content in grounds.files.items():
+            if not self._own.same("disk", path, content, self._content(path)):
+                return path
+        for absolute, relative, content in grounds.outside:
+            beside = posixpath.normpath(posixpath.join(self._root, relative))
+            present = self._content(beside)
+            # Under a root that has moved, the file moved along, stayed, or is on another machine.
+            if beside != absolute and present == MISSING:
+                present = self._content(absolute)
+            if present != content and (beside == absolute or present != MISSING):
+                return absolute
+        for scope in grounds.scopes:
+            if changed := self._watcher.changed_since(grounds.tree, scope):
+                return changed
+        for scope, digest in grounds.unlisted:
+            if self._unlisted.state(scope)[0] != digest:
+                return _name_of(scope)
+        return None
+
+    def _add_file(self, grounds: Grounds, path: str, content: str) -> None:
+        if not os.path.isabs(path):  # noqa: PTH117
+            grounds.files[path] = content
+        else:
+            grounds.outside.append((path, posixpath.relpath(path, self._root), content))
+
+    def _add_search(self, grounds: Grounds, search: Search) -> list[str]:
+        """Returns the search's target if that turns out to be one file."""
+        folder = self._clean(search.folder)
+        if os.path.isabs(folder) or folder.partition("/")[0] == "..":  # noqa: PTH117
+            scope = WHOLE
+        elif folder and self._content(folder) not in (FOLDER, MISSING):
+            return [folder]
+        else:
+            scope = Scope.of_search(folder, search.glob)
+        if scope not in grounds.scopes:
+            grounds.scopes.append(scope)
+            if self._unlisted.includes(Scope(scope.folder)):
+                grounds.unlisted.append((scope, self._unlisted.state(scope)[0]))
+        return []
+
+    def _add_tree(self, grounds: Grounds, start: int) -> None:
+        if WHOLE in grounds.scopes:
+            grounds.scopes = [WHOLE]
+        tree = self._watcher.tree()
+        tree.save(self._journal)
+        grounds.tree = tree.id
+        grounds.spoiled = grounds.spoiled or self._watcher.touched_since(start, grounds.scopes)
+        for scope, digest in grounds.unlisted:
+            present, touched = self._unlisted.state(scope)
+            if present != digest or touched >= start:
+                grounds.spoiled = _name_of(scope)
+
+    def _deleted_at(self, path: str, start: int, *, scanned: bool) -> int:
+        """The latest that a missing file can have gone. Its folder's time is a rough bound."""
+        bound = self._own.touched_at(path, None)
+        if bound < start or not scanned:
+            return bound
+        listed = path in self._watcher.tree().ids
+        return bound if listed or self._watcher.was_touched(path, start) else 0
+
+    def _content(self, path: str) -> str:
+        return self._project.contents.read(posixpath.join(self._root, path))[0]
+
+    def _read(self, path: str) -> tuple[str, int]:
+        content, stamp = self._project.contents.read(posixpath.join(self._root, path))
+        return content, self._own.written_at(path, stamp)
+
+    def _clean(self, path: str) -> str:
+        path = posixpath.normpath(path.replace(os.sep, "/"))
+        if os.path.isabs(path):  # noqa: PTH117
+            for root in (self._root, Path(self._root).resolve().as_posix()):
+                if f"{path}/".startswith(f"{root}/"):
+                    return path[len(root) + 1 :]
+        return "" if path == "." else path
+
+
+def _name_of(scope: Scope) -> str:
+    return posixpath.join(scope.folder, scope.glob)

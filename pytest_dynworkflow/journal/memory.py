@@ -1,0 +1,237 @@
+"""What one workflow remembers: answers and outcomes, each for as long as its grounds hold."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from pytest_dynworkflow.journal import clock
+from pytest_dynworkflow.journal.answers import Answers, Row, digest, key_digest
+from pytest_dynworkflow.journal.database import files_of, today
+from pytest_dynworkflow.journal.freshness import Freshness, Outset
+from pytest_dynworkflow.journal.grounds import Grounds
+from pytest_dynworkflow.journal.items import Items, Kept
+from pytest_dynworkflow.journal.own_edits import OwnEdits
+from pytest_dynworkflow.journal.scopes import Scope, first_covered
+from pytest_dynworkflow.journal.store import Journal, Statement
+from pytest_dynworkflow.journal.watcher import Watcher
+from pytest_dynworkflow.model.answers import Answer, CallKey, Watch
+from pytest_dynworkflow.model.calls import UNTRACED, Trace
+from pytest_dynworkflow.project.tree import Project
+
+__all__ = ["Kept", "Lookup", "Memory", "Ticket"]
+
+
+@dataclass(frozen=True, slots=True)
+class Ticket:
+    """Links a look-up to the answer that is recorded for it. It stays in the controller."""
+
+    key: CallKey
+    outset: Outset
+    start: int
+    copied: bool
+    fresh: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Lookup:
+    answer: Answer | None
+    why: str
+    """Why there is no answer. Empty when there is one."""
+    ticket: Ticket
+
+
+@dataclass(slots=True)
+class _OpenItem:
+    start: int
+    calls: dict[bytes, Grounds] = field(default_factory=dict)
+    paid: bool = False
+
+
+class Memory:
+    """Thread-safe. Several may share a Journal and a Project."""
+
+    def __init__(
+        self, journal: Journal, project: Project, workflow: str, workflow_files: Iterable[str]
+    ) -> None:
+        if journal.path is not None:
+            project.exclude(files_of(journal.path.absolute()))
+        self._journal = journal
+        self._workflow = workflow
+        self._lock = threading.RLock()
+        self._answers = Answers(journal)
+        self._items = Items(journal, workflow)
+        self._own = OwnEdits(journal, project, workflow)
+        never_changes = [workflow, *workflow_files]
+        self._watcher = Watcher(journal, project, self._own, never_changes, self._settle)
+        self._freshness = Freshness(journal, project, self._own, self._watcher)
+        self._open: dict[str, _OpenItem] = {}
+        # What was stored since the last check of the tree, which may have been out of date.
+        self._unsettled_answers: list[tuple[Row, int, Grounds]] = []
+        self._unsettled_items: list[tuple[str, list[Scope]]] = []
+        self._marks: list[Statement] = []
+
+    def look_up(self, key: CallKey, watch: Watch, *, fresh: bool = False) -> Lookup:
+        with self._lock:
+            self._watcher.expire()
+            item, call = digest(key.workflow, key.item), key_digest(key)
+            calls = self._item(key.item).calls
+            outset = self._freshness.begin(watch)
+            answer, why = None, "asked afresh" if fresh else ""
+            for stored in self._answers.of(item, call):
+                if fresh:
+                    break
+                if stored is None:
+                    reason: str | None = "a secret in the answer changed"
+                else:
+                    reason = self._freshness.why_not(stored.grounds)
+                    if reason is None and stored.names != outset.names:
+                        reason = "inputs changed"
+                    if reason is None:
+                        answer, why, calls[call] = stored.answer, "", stored.grounds
+                        if stored.used != today():
+                            self._marks.append(Answers.mark_used(stored.row))
+                        break
+                why = why or reason or ""
+            if answer is None:
+                why = why or self._answers.why_new(item, key, calls)
+                calls[call] = Grounds(outset.grounds.files, outset.grounds.outside)
+                if outset.follows_searches or outset.grounds.scopes:
+                    self._watcher.tree()  # a file that is deleted during the call leaves no time
+            start = clock.now() if watch.since is None else int(watch.since * 1e9)
+            return Lookup(answer, why, Ticket(key, outset, start, watch.since is not None, fresh))
+
+    def record(self, ticket: Ticket, answer: Answer, trace: Trace) -> None:
+        """Once this returns, a kill cannot lose the answer. Raises JournalFailed on a full disk."""
+        with self._lock:
+            self._watcher.expire(paid=True)
+            key, outset = ticket.key, ticket.outset
+            made = answer.edit.files if answer.edit else ()
+            grounds = self._freshness.finish(
+                outset, trace, ticket.start, copied=ticket.copied, made=made
+            )
+            row = self._answers.add(key, outset.names, grounds, answer, fresh=ticket.fresh)
+            item = self._item(key.item)
+            item.calls[row[1]], item.paid = grounds, True
+            if grounds.scopes and grounds.spoiled is None and not self._watcher.is_current:
+                self._unsettled_answers.append((row, ticket.start, grounds))
+
+    def observe(self) -> None:
+        """Make sure that the project has been scanned once.
+
+        Call it before work that sees the whole project without a look-up: a copy, a command.
+        """
+        with self._lock:
+            self._watcher.scan_once()
+
+    def begin_item(self, item: str) -> None:
+        with self._lock:
+            self._open.pop(item, None)
+            self._item(item)
+            self._items.begin(item)
+
+    def keep_item(
+        self, item: str, signature: str, kept: Kept, own_files: list[str], whole_project: bool
+    ) -> None:
+        """It rests on its own files, on the grounds of its calls, and on the project if asked."""
+        with self._lock:
+            self._watcher.expire()
+            state = self._item(item)
+            del self._open[item]
+            grounds = list(state.calls.values())
+            others = [p for p in own_files if not any(p in each.files for each in grounds)]
+            if others or whole_project:
+                outset = self._freshness.begin(Watch(others))
+                trace = UNTRACED if whole_project else Trace()
+                grounds.append(self._freshness.finish(outset, trace, state.start, copied=True))
+            self._items.put(item, signature, kept, list(state.calls), grounds)
+            scopes = [scope for each in grounds for scope in each.scopes]
+            unsettled = state.paid and bool(self._unsettled_answers)
+            if scopes and (unsettled or (whole_project and not self._watcher.is_current)):
+                self._unsettled_items.append((item, scopes))
+
+    def kept_items(self) -> dict[str, Kept]:
+        """As the last runs left them, without payloads."""
+        return self._items.all()
+
+    def carry(self, item: str, signature: str) -> Kept | None:
+        """The item's last outcome, if it has this signature and all its grounds hold."""
+        with self._lock:
+            self._watcher.expire()
+            stored = self._items.get(item)
+            if stored is None or not stored.trusted or stored.signature != signature:
+                return None
+            if any(map(self._freshness.why_not, stored.grounds)):
+                return None
+            self._marks.append(self._items.mark_used(item))
+            self._marks.append(Answers.mark_all_used(digest(self._workflow, item), stored.calls))
+            return stored.kept
+
+    def answers_holding(self, item: str) -> tuple[int, int]:
+        """Of the calls that the item made in its last run: how many would replay, and how many."""
+        with self._lock:
+            self._watcher.expire()
+            place, stored = digest(self._workflow, item), self._items.get(item)
+            calls = self._answers.keys_of(place) if stored is None else stored.calls
+            holds = [
+                any(
+                    a and not self._freshness.why_not(a.grounds) for a in self._answers.of(place, c)
+                )
+                for c in calls
+            ]
+            return sum(holds), len(calls)
+
+    @contextmanager
+    def own_edit(self, files: list[str]) -> Iterator[None]:
+        """Wrap the write of a landing, so that it never counts as a change.
+
+        Look-ups wait meanwhile. If a kill cuts it short, the next run wraps the same files again
+        before its first item, having made sure that each is as the landing found or left it.
+        """
+        with self._lock, self._own.writing(files):
+            self._watcher.follow(files)
+            yield
+
+    def close(self) -> None:
+        with self._lock:
+            if self._unsettled_answers or self._unsettled_items:
+                self._watcher.check(thorough=True)
+            marks, self._marks = self._marks, []
+            self._journal.write_all(marks)
+
+    def _item(self, name: str) -> _OpenItem:
+        self._own.repairing = False
+        item = self._open.get(name)
+        if item is None:
+            item = self._open[name] = _OpenItem(clock.now())
+        return item
+
+    def _settle(self, touched: dict[str, int]) -> None:
+        """Correct what was stored under a tree that has turned out to be out of date."""
+        statements = []
+        if touched:
+            tree = self._watcher.tree()
+            latest_first = sorted(touched, key=touched.__getitem__, reverse=True)
+            found: dict[Scope, str | None] = {}
+
+            def latest_in(scopes: list[Scope]) -> str | None:
+                for scope in set(scopes) - found.keys():
+                    found[scope] = first_covered([scope], latest_first)
+                paths = filter(None, map(found.get, scopes))
+                return max(paths, key=touched.__getitem__, default=None)
+
+            for row, start, grounds in self._unsettled_answers:
+                if path := latest_in(grounds.scopes):
+                    if touched[path] >= start:
+                        grounds.spoiled = path
+                    else:  # the call came after the change, so it saw the present tree
+                        tree.save(self._journal)
+                        grounds.tree = tree.id
+                    statements.append(Answers.revise(row, grounds))
+            spoil = self._items.spoil
+            statements += [spoil(item) for item, s in self._unsettled_items if latest_in(s)]
+        self._journal.write_all(statements)
+        self._unsettled_answers.clear()
+        self._unsettled_items.clear()

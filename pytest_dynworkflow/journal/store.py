@@ -1,0 +1,224 @@
+"""The journal: a SQLite file that outlives kills, damage and a second run beside this one."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pytest_dynworkflow.journal import database, upkeep
+from pytest_dynworkflow.journal.sealing import Sealer, to_bytes, to_text
+from pytest_dynworkflow.model.errors import SetupError, WorkflowError
+
+T = TypeVar("T")
+Statement = tuple[str, Sequence[object]]
+
+_NOT_KEPT = "Answers of this run cannot be kept, so a rerun will pay for them again."
+
+
+class JournalFailed(WorkflowError):
+    """The journal cannot be read or written, as on a full disk."""
+
+
+class Journal:
+    """Thread-safe. Made with `open`."""
+
+    def __init__(self, path: Path | None, read_only: bool) -> None:
+        self.path = path
+        self.read_only = read_only
+        self.notices: list[str] = []
+        """Grows during a run too."""
+        self.sealer = Sealer(os.environ)
+        self.restarts = 0
+        """How often a damaged file was replaced. What was written before that may be gone."""
+        self._lock = threading.RLock()
+        self._resources = ExitStack()
+        self._inode: int | None = None
+        self._closed = False
+        self._connection = self._connect()
+
+    @classmethod
+    def open(cls, path: Path | None, *, read_only: bool = False) -> Journal:
+        """With no path, or one that cannot be written, the journal lives in memory.
+
+        Raises SetupError for a journal from a newer version.
+        """
+        return cls(path, read_only)
+
+    def shelf(self, name: str) -> Shelf:
+        return Shelf(self, name)
+
+    def read(self, query: str, values: Sequence[object] = ()) -> list[Any]:
+        return self.run(lambda connection: connection.execute(query, values).fetchall())
+
+    def write(self, statement: str, values: Sequence[object]) -> None:
+        if not self.read_only:
+            self.run(lambda connection: connection.execute(statement, values))
+
+    def write_all(self, statements: Iterable[Statement]) -> None:
+        """All or none."""
+        listed = list(statements)
+        if listed and not self.read_only:
+            self.transact(lambda connection: sum(connection.execute(*s).rowcount for s in listed))
+
+    def transact(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        def in_transaction(connection: sqlite3.Connection) -> T:
+            with connection:
+                connection.execute("BEGIN IMMEDIATE")
+                return work(connection)
+
+        return self.run(in_transaction)
+
+    def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        with self._lock:
+            try:
+                try:
+                    return work(self._connection)
+                except sqlite3.Error as error:
+                    if not database.is_damage(error):
+                        raise
+                    self._resources.close()
+                    self._connection = self._connect(damage=error)
+                    self.restarts += 1
+                    return work(self._connection)
+            except sqlite3.Error as error:
+                raise JournalFailed(
+                    f"cannot use the journal {self.path or 'in memory'}: {error}. Free some space"
+                    " on its disk or put it elsewhere, then rerun; earlier answers are kept."
+                ) from error
+
+    def close(self) -> None:
+        """Bound the size. The last run to close leaves one self-contained file."""
+        with self._lock:
+            if self._closed:
+                return
+            self._closed = True
+            try:
+                if self._inode is not None and self._connection.total_changes:
+                    self.transact(upkeep.bound)
+            except JournalFailed as error:
+                self.notices.append(str(error))
+            finally:
+                self._resources.close()
+
+    def _connect(self, damage: Exception | None = None) -> sqlite3.Connection:
+        path = self.path
+        if path is None:
+            return self._own(database.in_memory())
+        try:
+            if self.read_only and damage is None:
+                return self._resources.enter_context(database.open_for_reading(path))
+            if not self.read_only:
+                return self._open_file(path, damage)
+        except (sqlite3.Error, OSError) as error:
+            if damage is None and database.is_damage(error):
+                return self._connect(damage=error)
+            damage = error
+        self._inode = None
+        problem = "cannot be read" if self.read_only else "cannot be written"
+        notice = f"The journal {path} {problem} ({damage})."
+        self.notices.append(notice if self.read_only else f"{notice} {_NOT_KEPT}")
+        connection = self._own(database.in_memory())
+        database.salvage(path, connection)
+        return connection
+
+    def _open_file(self, path: Path, damage: Exception | None) -> sqlite3.Connection:
+        aside = None
+        # A second run may have met the same damage first, and put a good file in its place.
+        if damage is not None and _inode_of(path) == self._inode:
+            aside = database.set_aside(path)
+        self._inode = _inode_of(path)
+        connection = self._own(database.open_for_writing(path))
+        self._inode = _inode_of(path)
+        if aside is not None:
+            database.salvage(aside, connection)
+            self.notices.append(
+                f"The journal was damaged ({damage}) and is set aside as {aside}."
+                " Answers that could not be read from it are asked again."
+            )
+        return connection
+
+    def _own(self, connection: sqlite3.Connection) -> sqlite3.Connection:
+        return self._resources.enter_context(closing(connection))
+
+
+class Shelf:
+    """A small, durable key-value space. A value whose secret is gone or differs reads as absent."""
+
+    def __init__(self, journal: Journal, name: str) -> None:
+        self._journal = journal
+        self._sealer = journal.sealer
+        self._name = name
+
+    def get(self, key: str) -> bytes | None:
+        query = "SELECT value FROM shelves WHERE name = ? AND key = ?"
+        rows = self._journal.read(query, self._place(key))
+        return self._sealer.unseal(rows[0][0]) if rows else None
+
+    def put(self, key: str, value: bytes) -> None:
+        row = (*self._place(key), self._sealer.seal(value))
+        self._journal.write("INSERT OR REPLACE INTO shelves VALUES (?, ?, ?)", row)
+
+    def delete(self, key: str) -> None:
+        self._journal.write("DELETE FROM shelves WHERE name = ? AND key = ?", self._place(key))
+
+    def items(self) -> list[tuple[str, bytes]]:
+        """Sorted by key."""
+        rows = self._journal.read("SELECT key, value FROM shelves WHERE name = ?", (self._name,))
+        pairs = [(self._sealer.unseal(key), self._sealer.unseal(value)) for key, value in rows]
+        return sorted((to_text(k), v) for k, v in pairs if k is not None and v is not None)
+
+    def _place(self, key: str) -> tuple[str, bytes]:
+        return self._name, self._sealer.seal(to_bytes(key))
+
+
+def count_answers(path: Path) -> int:
+    """Changes nothing. A journal that is absent or cannot be read holds none."""
+    with suppress(WorkflowError), closing(Journal.open(path, read_only=True)) as journal:
+        return int(journal.read("SELECT count(*) FROM answers")[0][0])
+    return 0
+
+
+def prune(path: Path, *, unused_days: int = 30) -> int:
+    """Drop the answers that no run has used for that many days, and say how many. 0 drops all."""
+    if not path.exists():
+        return 0
+    with closing(_open_on_disk(path)) as journal:
+        first_kept = database.today() - unused_days + 1
+        dropped = journal.transact(lambda db: upkeep.drop_used_before(db, first_kept))
+        journal.run(lambda connection: connection.execute("VACUUM"))
+        return dropped
+
+
+def merge(target: Path, sources: list[Path]) -> int:
+    """Add the sources' answers, kept items and own edits to `target`. Returns the new answers."""
+    for source in sources:
+        if not source.is_file():
+            raise SetupError(f"there is no journal at {source}; check the path")
+    others = [source for source in sources if source.resolve() != target.resolve()]
+    with closing(_open_on_disk(target)) as journal:
+        return journal.transact(lambda db: sum(_copy_from(source, db) for source in others))
+
+
+def _copy_from(source: Path, target: sqlite3.Connection) -> int:
+    try:
+        with database.open_for_reading(source) as connection:
+            return upkeep.copy_into(target, connection)
+    except (sqlite3.Error, OSError) as error:
+        raise SetupError(f"cannot merge the journal {source}: {error}. None was merged.") from error
+
+
+def _open_on_disk(path: Path) -> Journal:
+    journal = Journal.open(path)
+    if journal._inode is None:
+        journal.close()
+        raise SetupError(journal.notices[-1].removesuffix(_NOT_KEPT).strip())
+    return journal
+
+
+def _inode_of(path: Path) -> int | None:
+    return path.stat().st_ino if path.exists() else None
