@@ -1,4 +1,4 @@
-"""The run in pytest's terminal: a live area or plain lines meanwhile, and the summary afterwards."""
+"""The run in pytest's terminal: a live area or plain lines, then the summary."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ import pytest
 
 from pytest_dynworkflow.model.run import Run
 from pytest_dynworkflow.model.secrets import Mask
-from pytest_dynworkflow.reports.code_hosts import annotations as github_annotations
+from pytest_dynworkflow.reports.code_hosts import github_annotations
 from pytest_dynworkflow.reports.console import live_lines, log_lines, summary_lines
 from pytest_dynworkflow.reports.folder import RunFolder
 from pytest_dynworkflow.reports.progress import Pace, snapshot

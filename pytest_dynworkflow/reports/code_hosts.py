@@ -159,7 +159,7 @@ def _annotation(kind: str, message: str, **properties: object) -> str:
     return f"::{kind} {fields}::{escape(message, 3000)}"
 
 
-def annotations(overview: Overview) -> list[str]:
+def github_annotations(overview: Overview) -> list[str]:
     """GitHub's workflow commands: gaps and failures first, then the worst new findings."""
     places, label = _Places(overview), _no_model(overview)
     lines: dict[str, list[str]] = {"error": [], "warning": [], "notice": []}

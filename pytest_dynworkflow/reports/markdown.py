@@ -50,7 +50,8 @@ def _bullets(entries: Sequence[str], total: int, indent: str = "") -> str:
 
 def _opening(overview: Overview) -> Iterator[str]:
     yield f"# {inline(overview.run.workflow)}"
-    yield f"**{inline(overview.headline[0].upper() + overview.headline[1:])}** in {overview.elapsed}"
+    headline = overview.headline
+    yield f"**{inline(headline[0].upper() + headline[1:])}** in {overview.elapsed}"
     yield "## Coverage"
     lines = [*overview.coverage, overview.totals.whole.spending, *overview.agents]
     yield "\n".join(f"- {inline(line, 600)}" for line in lines).replace("\\$", "$")

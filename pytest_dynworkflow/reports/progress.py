@@ -18,7 +18,7 @@ LISTED_FAILURES = 20
 
 
 class Pace:
-    """Lets a repeated job run every `interval`, or less often if it would take over 5% of the time."""
+    """Lets a job run every `interval`, or less often if it would take over 5% of the time."""
 
     def __init__(self, interval: float) -> None:
         self._interval = interval
