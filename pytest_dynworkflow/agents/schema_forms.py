@@ -1,11 +1,35 @@
-"""The forms in which agents take a JSON Schema, and the way back from each."""
+"""The forms in which agents take a JSON Schema, and the way back from each.
+
+A native form may be looser than the schema, because every answer is validated on our side.
+"""
 
 from __future__ import annotations
 
 import json
+from dataclasses import dataclass
 from typing import Any
 
 Schema = dict[str, Any]
+
+WRAPPER = "result"
+"""Native forms want an object at the top. Any other answer travels under this key."""
+
+_DEFINITIONS = ("$defs", "definitions")
+_UNIONS = ("anyOf", "oneOf")
+_MAPS_OF_SCHEMAS = (*_DEFINITIONS, "properties", "patternProperties")
+_HOLD_SCHEMAS = (*_UNIONS, "allOf", "prefixItems", "items", "additionalProperties", "not")
+_BEYOND_STRICT = frozenset(
+    {"allOf", "not", "if", "patternProperties", "dependentSchemas", "contains", "$dynamicRef"}
+)
+_STRICT_KEEPS = ("type", "enum", "const", "minimum", "maximum", "minItems", "maxItems")
+_STRICT_DESCRIBES = (
+    *("format", "pattern", "minLength", "maxLength", "exclusiveMinimum", "exclusiveMaximum"),
+    *("multipleOf", "uniqueItems", "propertyNames", "minProperties", "maxProperties", "default"),
+)
+
+
+class _NoNativeForm(Exception):
+    pass
 
 
 def with_schema(prompt: str, schema: Schema) -> str:
@@ -13,4 +37,197 @@ def with_schema(prompt: str, schema: Schema) -> str:
     return (
         "Give your final answer as one JSON value that fits this JSON Schema, and nothing else:\n"
         f"{json.dumps(schema, separators=(',', ':'))}\n\n{prompt}"
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class NativeForm:
+    """A schema as one CLI takes it."""
+
+    schema: Schema
+    original: Schema
+    wrapped: bool
+    strict: bool
+
+    def restore(self, text: str) -> str:
+        """Turn an answer to `schema` into one to `original`. Other text is left for validation."""
+        try:
+            value = json.loads(text)
+            if self.wrapped and isinstance(value, dict) and list(value) == [WRAPPER]:
+                value = value[WRAPPER]
+            if self.strict:
+                value = _restore(value, self.original, self.original)
+        except (ValueError, RecursionError):
+            return text
+        return json.dumps(value, ensure_ascii=False)
+
+
+def tool_form(schema: Schema) -> NativeForm | None:
+    """The form for a tool's input: draft 7 with an object at the top. None if there is none."""
+    return _form(schema, strict=False)
+
+
+def strict_form(schema: Schema) -> NativeForm | None:
+    """The form for OpenAI's strict mode: closed objects with every property required."""
+    return _form(schema, strict=True)
+
+
+def _form(schema: Schema, *, strict: bool) -> NativeForm | None:
+    translate = _strict if strict else _draft7
+    try:
+        top = _resolve(schema, schema)
+        body = translate({k: v for k, v in top.items() if k not in _DEFINITIONS}, schema)
+        definitions = {
+            key: {name: translate(node, schema) for name, node in schema[key].items()}
+            for key in _DEFINITIONS
+            if key in schema
+        }
+    except (_NoNativeForm, RecursionError):
+        return None
+    wrapped = body.get("type") != "object" or any(key in body for key in (*_UNIONS, "allOf"))
+    if wrapped:
+        body = _closed({WRAPPER: body})
+    return NativeForm({**body, **definitions}, schema, wrapped, strict)
+
+
+def _resolve(node: Any, root: Schema) -> Schema:
+    """Follow references. Only named definitions keep their address in a translation."""
+    if not isinstance(node, dict):
+        raise _NoNativeForm
+    if "$ref" not in node:
+        return node
+    match node["$ref"].split("/"):
+        case ["#", key, name] if key in _DEFINITIONS and name in root.get(key, {}):
+            return _resolve(root[key][name], root)
+    raise _NoNativeForm
+
+
+def _closed(properties: dict[str, Schema]) -> Schema:
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": list(properties),
+        "additionalProperties": False,
+    }
+
+
+def _described(node: Schema, *notes: str) -> Schema:
+    text = " ".join(filter(None, [node.get("description"), *notes]))
+    return {**node, "description": text} if text else node
+
+
+def _draft7(node: Any, root: Schema) -> Any:
+    if isinstance(node, list):
+        return [_draft7(part, root) for part in node]
+    if not isinstance(node, dict):
+        return node
+    _resolve(node, root)
+    form = {}
+    for key, value in node.items():
+        if key in _MAPS_OF_SCHEMAS:
+            form[key] = {name: _draft7(part, root) for name, part in value.items()}
+        elif key not in ("$schema", "$id", "discriminator"):
+            form[key] = _draft7(value, root) if key in _HOLD_SCHEMAS else value
+    if places := form.pop("prefixItems", None):
+        rest = [form["items"]] if form.get("items") else []
+        form["items"] = {"anyOf": places + rest}
+        return _described(form, f"Its first {len(places)} items follow the order of `anyOf`.")
+    return form
+
+
+def _strict(node: Any, root: Schema) -> Schema:
+    if not isinstance(node, dict) or not _BEYOND_STRICT.isdisjoint(node):
+        raise _NoNativeForm
+    notes = [f"{key}: {json.dumps(node[key])}." for key in _STRICT_DESCRIBES if key in node]
+    shape = _strict_shape(node, root)
+    if "$ref" in shape and (notes or "description" in node):
+        shape = {"anyOf": [shape]}  # a reference may have no siblings
+    return _described(shape, node.get("description", ""), *notes)
+
+
+def _strict_shape(node: Schema, root: Schema) -> Schema:
+    if "$ref" in node or any(key in node for key in _UNIONS):
+        if "properties" in node:
+            raise _NoNativeForm
+        if "$ref" in node:
+            _resolve(node, root)
+            return {"$ref": node["$ref"]}
+    if branches := _branches(node):
+        return {"anyOf": [_strict(branch, root) for branch in branches]}
+    kept = {key: node[key] for key in _STRICT_KEEPS if key in node}
+    match node:
+        case {"type": "object", "properties": dict(properties)} if properties:
+            required = node.get("required", [])
+            if node.get("additionalProperties") or not set(required) <= set(properties):
+                raise _NoNativeForm
+            fields = {name: _strict(part, root) for name, part in properties.items()}
+            for name, part in properties.items():
+                if name not in required and not _takes_null(part, root):
+                    fields[name] = {"anyOf": [fields[name], {"type": "null"}]}
+            return _closed(fields)
+        case {"type": "object", "additionalProperties": dict(values)}:
+            pair = _closed({"key": {"type": "string"}, "value": _strict(values, root)})
+            return {"type": "array", "items": pair}
+        case {"type": "array", "prefixItems": list(places)}:
+            if not node.get("minItems") == node.get("maxItems") == len(places):
+                raise _NoNativeForm
+            return _closed({str(place): _strict(part, root) for place, part in enumerate(places)})
+        case {"type": "array", "items": items}:
+            return {**kept, "items": _strict(items, root)}
+        case {"type": "string" | "integer" | "number" | "boolean" | "null"}:
+            return kept
+    raise _NoNativeForm
+
+
+def _branches(node: Schema) -> list[Any]:
+    if isinstance(node.get("type"), list):
+        return [{**node, "type": kind} for kind in node["type"]]
+    return node.get("anyOf") or node.get("oneOf") or []
+
+
+def _takes_null(node: Schema, root: Schema) -> bool:
+    node = _resolve(node, root)
+    return node.get("type") == "null" or any(_takes_null(part, root) for part in _branches(node))
+
+
+def _restore(value: Any, node: Schema, root: Schema) -> Any:
+    """Undo `_strict` on a value. A part that does not have the strict shape stays as it is."""
+    if not isinstance(value, dict | list):
+        return value
+    node = _resolve(node, root)
+    if branches := _branches(node):
+        fitting = next((part for part in branches if _fits(value, part, root)), None)
+        return value if fitting is None else _restore(value, fitting, root)
+    match node, value:
+        case {"properties": dict(properties)}, dict() if properties:
+            return {
+                name: _restore(part, properties[name], root) if name in properties else part
+                for name, part in value.items()
+                if part is not None
+                or name not in properties
+                or name in node.get("required", [])
+                or _takes_null(properties[name], root)
+            }
+        case {"additionalProperties": dict(values)}, list() if all(map(_is_pair, value)):
+            return {pair["key"]: _restore(pair["value"], values, root) for pair in value}
+        case {"prefixItems": list(places)}, dict():
+            if set(value) == set(map(str, range(len(places)))):
+                return [_restore(value[str(at)], part, root) for at, part in enumerate(places)]
+        case {"items": dict(items)}, list():
+            return [_restore(part, items, root) for part in value]
+    return value
+
+
+def _is_pair(value: Any) -> bool:
+    return (
+        isinstance(value, dict) and set(value) == {"key", "value"} and isinstance(value["key"], str)
+    )
+
+
+def _fits(value: Any, branch: Schema, root: Schema) -> bool:
+    from jsonschema import Draft202012Validator
+
+    form = _form({**branch, **{key: root[key] for key in _DEFINITIONS if key in root}}, strict=True)
+    return form is not None and Draft202012Validator(form.schema).is_valid(
+        {WRAPPER: value} if form.wrapped else value
     )

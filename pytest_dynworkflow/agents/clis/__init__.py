@@ -1,0 +1,1 @@
+"""What the presets for agent CLIs share."""

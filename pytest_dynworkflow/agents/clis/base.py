@@ -1,0 +1,165 @@
+"""The course of one call to any agent CLI: warm where possible, else in a process of its own."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+import threading
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import ClassVar
+
+from pytest_dynworkflow.agents.clis.call import Call, Launch, Unsafe
+from pytest_dynworkflow.agents.clis.failures import refuses_schema
+from pytest_dynworkflow.agents.clis.transcript import Transcript
+from pytest_dynworkflow.agents.preset import OnActivity, Traits
+from pytest_dynworkflow.agents.schema_forms import NativeForm, Schema, with_schema
+from pytest_dynworkflow.agents.warm.channel import Ended
+from pytest_dynworkflow.agents.warm.mode import Unavailable, WarmMode
+from pytest_dynworkflow.agents.warm.pool import Pool
+from pytest_dynworkflow.model.calls import Failure, Reply, Request
+from pytest_dynworkflow.processes.cancel import Cancel
+from pytest_dynworkflow.processes.run import run_process
+
+
+class CliPreset(ABC):
+    traits: ClassVar[Traits]
+    transcript: ClassVar[type[Transcript]]
+
+    def __init__(self) -> None:
+        self._pool = Pool()
+        self._lock = threading.Lock()
+        self._scratch: Path | None = None
+        self._forms: dict[str, NativeForm | None] = {}
+        self._binaries: dict[tuple[str, str | None], str] = {}
+
+    @abstractmethod
+    def launch(self, call: Call) -> Launch:
+        """The process that serves this call alone. Raises Unsafe."""
+
+    def warm_mode(self, call: Call) -> WarmMode | None:
+        """The long-lived process that can serve this call. Raises Unavailable to say why not."""
+        return None
+
+    def native_form(self, schema: Schema) -> NativeForm | None:
+        return None
+
+    def after_exit(self, call: Call) -> None:  # noqa: B027
+        """Take in what a launched process left in files."""
+
+    def run(
+        self, request: Request, env: dict[str, str], cancel: Cancel, on_activity: OnActivity
+    ) -> Reply:
+        cwd = os.path.normpath(Path(request.root, request.agent.cwd or ""))
+        binary = self._binary(request, env)
+
+        def attempt(prompt: str, form: NativeForm | None) -> Reply:
+            transcript = self.transcript(os.path.normpath(request.root), cwd, on_activity)
+            return self._serve(Call(request, binary, cwd, env, prompt, form, cancel, transcript))
+
+        if request.schema is None:
+            return attempt(request.prompt, None)
+        key = json.dumps(request.schema)
+        if key not in self._forms:
+            self._forms[key] = self.native_form(request.schema)
+        if form := self._forms[key]:
+            reply = attempt(request.prompt, form)
+            if reply.failure is None:
+                return dataclasses.replace(reply, text=form.restore(reply.text))
+            if reply.usage.tokens or not refuses_schema(reply.failure.message):
+                return reply
+            self._forms[key] = None
+        return attempt(with_schema(request.prompt, request.schema), None)
+
+    def close(self) -> None:
+        self._pool.close()
+        with self._lock:
+            if self._scratch:
+                shutil.rmtree(self._scratch, ignore_errors=True)
+            self._scratch = None
+
+    def scratch(self) -> Path:
+        """A private folder outside the project, kept until the preset is closed."""
+        with self._lock:
+            self._scratch = self._scratch or Path(tempfile.mkdtemp(prefix="dynworkflow-"))
+            return self._scratch
+
+    def file_with(self, text: str, suffix: str) -> str:
+        """A file that holds `text`. Equal texts share one, so that command lines stay equal."""
+        data = text.encode("utf-8", "replace")
+        path = self.scratch() / (hashlib.sha256(data).hexdigest()[:16] + suffix)
+        with self._lock:
+            if not path.exists():
+                path.write_bytes(data)
+        return str(path)
+
+    def _binary(self, request: Request, env: dict[str, str]) -> str:
+        key = name, path = request.agent.binary or self.traits.name, env.get("PATH")
+        if key not in self._binaries:
+            self._binaries[key] = shutil.which(name, path=path) or name
+        return self._binaries[key]
+
+    def _serve(self, call: Call) -> Reply:
+        notice = None
+        try:
+            if call.request.agent.warm and (mode := self.warm_mode(call)):
+                return self._run_warm(call, mode)
+        except Unavailable as reason:
+            if not refuses_schema(str(reason)):
+                notice = f"{self.traits.name} runs one process per call: {reason}"
+        try:
+            reply = self._run_alone(call)
+        except Unsafe as reason:
+            reply = Reply(failure=Failure("unsafe", str(reason)))
+        return dataclasses.replace(reply, notice=notice)
+
+    def _run_alone(self, call: Call) -> Reply:
+        launch, transcript = self.launch(call), call.transcript
+        try:
+            done = run_process(
+                [call.binary, *launch.arguments],
+                cwd=call.cwd,
+                env=call.env | launch.env,
+                timeout=call.request.timeout,
+                stdin=launch.stdin.encode("utf-8", "replace"),
+                cancel=call.cancel,
+                on_line=transcript.feed_line,
+                on_stderr_line=transcript.feed_log,
+            )
+        finally:
+            self.after_exit(call)
+        stdout, stderr = (data.decode("utf-8", "replace") for data in (done.stdout, done.stderr))
+        if transcript.abandoned:  # lines that were on their way when we stopped it
+            for line in stderr.split("\n"):
+                transcript.read_log(line)
+        elif not transcript.finished and stdout.lstrip().startswith(("{\n", "{\r", "[")):
+            transcript.replay(stdout, stderr)  # one JSON document over many lines
+        return transcript.reply(stdout, stderr, done.exit_code, _stopped(done.ended, call))
+
+    def _run_warm(self, call: Call, mode: WarmMode) -> Reply:
+        transcript = call.transcript
+        try:
+            with self._pool.channel(call, mode) as channel:
+                try:
+                    mode.converse(channel, call)
+                except Ended as end:
+                    stderr = channel.peer.log() if end.how == "exit" else ""
+                    return transcript.reply(channel.output(), stderr, None, _stopped(end.how, call))
+                return transcript.reply(channel.output(), "", None)
+        except Ended as end:
+            return transcript.reply("", "", None, _stopped(end.how, call))
+
+
+def _stopped(how: str, call: Call) -> Failure | None:
+    match how:
+        case "timeout":
+            return Failure("timeout", f"no answer within {call.request.timeout:g} s")
+        case "cancelled":
+            return Failure("cancelled", "the call was cancelled")
+        case "flood":
+            return Failure("crash", "the CLI printed more output than can be kept")
+    return None

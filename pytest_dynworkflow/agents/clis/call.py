@@ -1,0 +1,82 @@
+"""One attempt, as the parts of a CLI preset pass it around."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pytest_dynworkflow.agents.clis.transcript import Transcript
+from pytest_dynworkflow.agents.schema_forms import NativeForm
+from pytest_dynworkflow.model.calls import Request
+from pytest_dynworkflow.processes.cancel import Cancel
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    request: Request
+    binary: str
+    cwd: str
+    env: dict[str, str]
+    prompt: str
+    """With the schema in it, where there is one and it has no native form."""
+    form: NativeForm | None
+    cancel: Cancel
+    transcript: Transcript
+
+    def tools(self, *, read: str, write: str, shell: str, web: str = "") -> list[str]:
+        """The tools that this call may use, out of a CLI's own (names divided by spaces)."""
+        request = self.request
+        grants = [
+            (request.read or request.write, read),
+            (request.write, write),
+            (request.shell, shell),
+            (request.web, web),
+        ]
+        return [name for granted, names in grants if granted for name in names.split()]
+
+    def cli_home(self, variable: str, default: str) -> Path:
+        """The folder with the user's own settings for a CLI."""
+        return Path(self.env.get(variable) or self.home / default)
+
+    @property
+    def home(self) -> Path:
+        return Path(self.env.get("HOME") or Path.home())
+
+    def folders(self) -> list[Path]:
+        """The working folder and all above it, by their given and their real names."""
+        starts = [Path(self.cwd), Path(self.cwd).resolve()]
+        return list(dict.fromkeys(folder for start in starts for folder in (start, *start.parents)))
+
+    def project_files(self, *names: str) -> list[Path]:
+        """Those of `names` that a CLI would find on its way up to the top of the repository."""
+        found: list[Path] = []
+        cwd = Path(self.cwd).resolve()
+        for folder in (cwd, *cwd.parents):
+            if folder != self.home.resolve():
+                found += [folder / name for name in names if (folder / name).exists()]
+            if (folder / ".git" / "HEAD").exists() or (folder / ".git").is_file():
+                break
+        return found
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """How to start a process for one call."""
+
+    arguments: list[str]
+    stdin: str
+    env: dict[str, str] = field(default_factory=dict)
+    """Set on top of the call's."""
+
+
+class Unsafe(Exception):
+    """This CLI cannot keep this call within its grants. The message says why, and what to do."""
+
+
+def as_text(prompt: str) -> str:
+    """A CLI takes a leading slash for one of its own commands, but not after a space."""
+    return f" {prompt}" if prompt.startswith("/") else prompt
+
+
+def option(name: str, value: str | None) -> list[str]:
+    return [name, value] if value else []

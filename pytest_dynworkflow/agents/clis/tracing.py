@@ -1,0 +1,105 @@
+"""Collect what an agent looked at. Whatever is in doubt counts as the whole project."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+
+from pytest_dynworkflow.model.calls import Search, Trace
+
+_PLAIN_GLOB = re.compile(r"[\w.*?/-]+")
+_CHOICE = re.compile(r"([^{}]*)\{([^{}]*)\}([^{}]*)")
+# CLIs expand or strip these before they open a path, each in its own way.
+_REWRITTEN = re.compile(r"^[~@$\s]|^file:|\s$|\0")
+
+
+class Tracer:
+    def __init__(self, root: str, cwd: str) -> None:
+        self._root = root
+        self.cwd = cwd
+        self._files: dict[str, None] = {}
+        self._searches: dict[Search, None] = {}
+
+    def trace(self) -> Trace:
+        searches = [Search()] if Search() in self._searches else list(self._searches)
+        return Trace(list(self._files), searches)
+
+    def anything(self) -> None:
+        self._searches[Search()] = None
+
+    def read(self, path: object) -> None:
+        """A file was opened, whether or not it exists. Opening a folder lists it."""
+        for place in self._places(path):
+            if os.path.isdir(place):  # noqa: PTH112 (Path.is_dir raises on overlong names)
+                self._search(place, None)
+            else:
+                self._files[self._relative(place) or place.as_posix()] = None
+
+    def search(self, path: object = None, glob: object = None) -> None:
+        """A search in a file, a folder or a list of them; by default, in the working folder."""
+        if isinstance(glob, str) and (".." in glob or re.search(r"(^|[{,])([/\\~]|\w:)", glob)):
+            self.anything()
+            return
+        for start in path if isinstance(path, list) and path else [path or "."]:
+            for place in self._places(start):
+                if not os.path.isdir(place):  # noqa: PTH112
+                    self.read(str(place))
+                if not os.path.isfile(place):  # noqa: PTH113
+                    self._search(place, glob)
+
+    def by_name(self, path: str) -> None:
+        """A relative path was used in a working folder that the CLI does not report."""
+        parts = [part for part in path.split("/") if part not in ("", ".")]
+        if not parts or ".." in parts or not _PLAIN_GLOB.fullmatch(path):
+            self.anything()
+        else:
+            self._searches[Search("", "/".join(parts))] = None
+
+    def _places(self, path: object) -> list[Path]:
+        """The path as given, and where its links lead: a change to either one matters."""
+        if not isinstance(path, str) or _REWRITTEN.search(path):
+            self.anything()
+            return []
+        given = Path(self.cwd, path)
+        try:
+            return list(
+                dict.fromkeys(map(Path, (os.path.normpath(given), os.path.realpath(given))))
+            )
+        except (OSError, ValueError):
+            self.anything()
+            return []
+
+    def _relative(self, place: Path) -> str | None:
+        if place.is_relative_to(self._root):
+            return "/".join(place.relative_to(self._root).parts)
+        if place.is_relative_to(real := os.path.realpath(self._root)):
+            return "/".join(place.relative_to(real).parts)
+        return None
+
+    def _search(self, place: Path, glob: object) -> None:
+        folder = self._relative(place)
+        if folder is None:
+            self.anything()
+            return
+        for pattern in _patterns(glob, from_root=not folder and self.cwd == self._root):
+            self._searches[Search(folder, pattern)] = None
+
+
+def _patterns(glob: object, *, from_root: bool) -> list[str | None]:
+    """Patterns that together match no less than `glob`. None matches everything."""
+    if not isinstance(glob, str):
+        return [None]
+    choice = _CHOICE.fullmatch(glob)
+    globs = [choice[1] + part + choice[3] for part in choice[2].split(",")] if choice else [glob]
+    patterns: list[str | None] = []
+    for text in globs:
+        parts = [part for part in text.split("/") if part not in ("", ".")]
+        # Below the root, CLIs differ in the folder that a pattern with slashes starts from.
+        parts = parts if from_root else parts[-1:]
+        while parts and parts[0] == "**":
+            del parts[0]
+        if not _PLAIN_GLOB.fullmatch(text) or parts in ([], ["*"]):
+            return [None]
+        patterns.append("/".join(parts))
+    return patterns

@@ -1,0 +1,225 @@
+"""Anthropic's Claude Code."""
+
+from __future__ import annotations
+
+import json
+import re
+import time
+from typing import Any
+
+from pytest_dynworkflow.agents.clis.base import CliPreset
+from pytest_dynworkflow.agents.clis.call import Call, Launch, as_text, option
+from pytest_dynworkflow.agents.clis.failures import classify
+from pytest_dynworkflow.agents.clis.transcript import Event, Transcript, text_of
+from pytest_dynworkflow.agents.preset import Traits
+from pytest_dynworkflow.agents.schema_forms import NativeForm, Schema, tool_form
+from pytest_dynworkflow.agents.warm.channel import Channel, Refused
+from pytest_dynworkflow.agents.warm.mode import WarmMode
+from pytest_dynworkflow.model.calls import Failure, Reply, Usage
+
+# The schema goes on the command line, of which Windows takes 32 KB.
+_SCHEMA_LIMIT = 20_000
+_ENV = {
+    "CLAUDE_CODE_DISABLE_ATTACHMENTS": "1",
+    # The state of git would reach the model without being traced.
+    "CLAUDE_CODE_DISABLE_GIT_INSTRUCTIONS": "1",
+}
+_NO_SANDBOX = re.compile(r"sandbox.*(unavailable|not available)", re.IGNORECASE)
+
+
+class ClaudeTranscript(Transcript):
+    file_tools = {"Read": "file_path", "Edit": "file_path", "Write": "file_path"}
+    search_tools = {"Grep": ("path", "glob"), "Glob": ("path", "pattern")}
+    blind_tools = frozenset({"StructuredOutput", "WebFetch", "WebSearch"})
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.reports_tools = False  # `--output-format json` prints only the result
+        self._counted: set[str] = set()
+        self._resets_in: float | None = None
+
+    def read(self, event: Event) -> None:
+        match event:
+            case {"type": "system", "subtype": "api_retry"}:
+                self._retry(event)
+            case {"type": "system", "subtype": "permission_denied"}:
+                self.deny(event["tool_use_id"])
+            case {"type": "rate_limit_event", "rate_limit_info": {"status": "rejected"} as info}:
+                if "resetsAt" in info:
+                    self._resets_in = max(0.0, info["resetsAt"] - time.time())
+            case {"type": "assistant"} if not event.get("is_api_error_message"):
+                self._assistant(event["message"])
+            case {"type": "user", "message": {"content": list(parts)}}:
+                self._user(parts)
+            case _ if event.get("type", "result") == "result":
+                self._result(event)
+
+    def read_log(self, line: str) -> None:
+        if _NO_SANDBOX.search(line):
+            self.failure = Failure("unsafe", f"commands cannot be confined: {line.strip()}")
+
+    def _retry(self, event: Event) -> None:
+        status = event.get("error_status")
+        if status == 401 and event.get("attempt") == 1:
+            return  # the first retry is how it renews an expired login
+        wait = event.get("retry_delay_ms", 0) / 1000 if status == 429 else None
+        message = f"API error {status}" if status else "no connection to the API"
+        message += f" ({event.get('error')})"
+        self.abandon(classify(message, status, retry_after=wait, otherwise="overload"))
+
+    def _assistant(self, message: Event) -> None:
+        self.reports_tools = True
+        self.model = message.get("model")
+        for part in message["content"]:
+            if part["type"] == "tool_use":
+                self.use(part.get("id", ""), part["name"], part["input"])
+        # For a call that is stopped before its result. Each part of a message repeats the usage.
+        if "usage" in message and message.get("id") not in self._counted:
+            self._counted.add(message.get("id", ""))
+            self._spend(message["usage"])
+
+    def _user(self, parts: list[Event]) -> None:
+        for part in parts:
+            if part.get("is_error") and "No such tool available" in text_of(part["content"]):
+                self.deny(part["tool_use_id"])
+            elif part.get("text", "").startswith("Output token limit hit"):
+                self.cut_off = True
+
+    def _spend(self, usage: Event, cost: float | None = None) -> None:
+        cached = usage.get("cache_read_input_tokens") or 0
+        written = usage.get("cache_creation_input_tokens") or 0
+        sent = usage.get("input_tokens", 0) + cached + written
+        self.spend(sent, cached, usage.get("output_tokens", 0), cost)
+
+    def _result(self, event: Event) -> None:
+        self.usage = Usage(cost=float(event.get("total_cost_usd") or 0) or None)
+        if event.get("usage"):
+            self._spend(event["usage"])
+        self.model = self.model or next(iter(event.get("modelUsage") or ()), None)
+        for denial in event.get("permission_denials") or ():
+            self.deny(denial.get("tool_use_id", ""), denial["tool_name"])
+        if event.get("is_error") or event.get("subtype", "success") != "success":
+            self.failure = self._failure(event)
+        elif event.get("structured_output") is not None:
+            self.text = json.dumps(event["structured_output"], ensure_ascii=False)
+        else:
+            self.text = event["result"]
+            self.cut_off |= event.get("stop_reason") == "max_tokens"
+        self.finished = True
+
+    def _failure(self, event: Event) -> Failure:
+        message = event.get("result") or " ".join(event.get("errors") or [event["subtype"]])
+        if event.get("subtype") == "error_max_structured_output_retries":
+            return Failure("invalid answer", str(message))
+        if event.get("terminal_reason") == "prompt_too_long":
+            return Failure("too long", str(message))
+        if _NO_SANDBOX.search(message):
+            return Failure("unsafe", f"commands cannot be confined: {message}")
+        return classify(message, event.get("api_error_status"), retry_after=self._resets_in)
+
+
+class ClaudeStream(WarmMode):
+    """Calls in turn, with `/clear` between them. Folder, tools and schema are the process's."""
+
+    def greet(self, channel: Channel) -> None:
+        hello = {"subtype": "initialize"}
+        channel.peer.send({"type": "control_request", "request_id": "1", "request": hello})
+        answer = channel.until(lambda event: event.get("type") in ("control_response", "result"))
+        if answer.get("response", {}).get("subtype") != "success":
+            raise Refused(json.dumps(answer)[:300])
+
+    def converse(self, channel: Channel, call: Call) -> None:
+        transcript = call.transcript
+        channel.peer.send({**_message(as_text(call.prompt)), "client_composed": True})
+        while (event := channel.receive()).get("type") != "result":
+            transcript.feed(event)
+            if transcript.abandoned:
+                return
+        transcript.feed(event)
+        with channel.cleaning_up():
+            channel.peer.send(_message("/clear"))
+            channel.until(lambda event: event.get("type") == "conversation_reset")
+            channel.until(lambda event: event.get("type") == "result")
+
+
+class Claude(CliPreset):
+    traits = Traits(
+        name="claude",
+        binary="claude",
+        install="npm install -g @anthropic-ai/claude-code",
+        env=(
+            *("ANTHROPIC_*", "CLAUDE_CONFIG_DIR", "CLAUDE_CODE_OAUTH_TOKEN", "CLAUDE_CODE_USE_*"),
+            *("CLAUDE_CODE_SKIP_*_AUTH", "CLAUDE_CODE_CLIENT_*", "CLAUDE_CODE_DISABLE_*"),
+            *("CLAUDE_CODE_MAX_OUTPUT_TOKENS", "CLAUDE_CODE_GIT_BASH_PATH", "MAX_THINKING_TOKENS"),
+            *("DISABLE_AUTOUPDATER", "DISABLE_TELEMETRY", "DISABLE_ERROR_REPORTING"),
+            *("AWS_*", "CLOUD_ML_REGION", "VERTEX_REGION_*", "GOOGLE_APPLICATION_CREDENTIALS"),
+            *("GOOGLE_CLOUD_PROJECT", "API_TIMEOUT_MS"),
+        ),
+        billing_variables=(
+            *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_USE_BEDROCK"),
+            *("CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY"),
+        ),
+        model_variables=(
+            *("ANTHROPIC_MODEL", "ANTHROPIC_DEFAULT_OPUS_MODEL"),
+            *("ANTHROPIC_DEFAULT_SONNET_MODEL", "ANTHROPIC_DEFAULT_HAIKU_MODEL"),
+        ),
+        reports_cost=True,
+        reports_tokens=True,
+        warm=True,
+    )
+    transcript = ClaudeTranscript
+
+    def native_form(self, schema: Schema) -> NativeForm | None:
+        form = tool_form(schema)
+        return form if form and len(json.dumps(form.schema)) < _SCHEMA_LIMIT else None
+
+    def launch(self, call: Call) -> Launch:
+        return Launch(self._arguments(call), as_text(call.prompt), _ENV)
+
+    def warm_mode(self, call: Call) -> WarmMode:
+        arguments = ["--input-format", "stream-json", *self._arguments(call)]
+        return ClaudeStream(arguments, call.cwd, {**call.env, **_ENV})
+
+    def _arguments(self, call: Call) -> list[str]:
+        request, spec = call.request, call.request.agent
+        tools = call.tools(
+            read="Read Grep Glob", write="Edit Write", shell="Bash", web="WebFetch WebSearch"
+        )
+        # File tools are not named here: that would allow them outside the working folder too.
+        allowed = call.tools(read="", write="", shell="Bash", web="WebFetch WebSearch")
+        system_prompt = spec.system_prompt and self.file_with(spec.system_prompt, ".md")
+        return [
+            *("-p", "--output-format", "stream-json", "--verbose", "--no-session-persistence"),
+            *("--safe-mode", "--setting-sources", "user", "--strict-mcp-config"),
+            *("--tools", ",".join(tools)),
+            *option("--allowedTools", ",".join(allowed)),
+            *("--permission-mode", "acceptEdits" if request.write else "dontAsk"),
+            *option("--settings", _sandbox(call) if request.shell else None),
+            *option("--json-schema", json.dumps(call.form.schema) if call.form else None),
+            *option("--model", spec.model),
+            *option("--effort", spec.effort),
+            *option("--system-prompt-file", system_prompt),
+            "--exclude-dynamic-system-prompt-sections",
+            *spec.args,
+        ]
+
+
+def _sandbox(call: Call) -> str:
+    sandbox: Event = {"enabled": True, "failIfUnavailable": True, "allowUnsandboxedCommands": False}
+    if not call.request.write:
+        sandbox["filesystem"] = {"denyWrite": [call.request.root]}
+    return json.dumps({"sandbox": sandbox})
+
+
+def _message(text: str) -> Event:
+    return {"type": "user", "message": {"role": "user", "content": text}}
+
+
+def parse_output(stdout: str, stderr: str, exit_code: int | None, root: str) -> Reply:
+    """Read what `claude -p` printed, with `--output-format` set to `json` or `stream-json`."""
+    transcript = ClaudeTranscript(root, root)
+    transcript.replay(stdout, stderr)
+    return transcript.reply(stdout, stderr, exit_code)
+
+
+PRESET = Claude

@@ -1,0 +1,245 @@
+"""OpenAI's Codex CLI."""
+
+from __future__ import annotations
+
+import json
+import os
+import tomllib
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from pytest_dynworkflow.agents.clis.base import CliPreset
+from pytest_dynworkflow.agents.clis.call import Call, Launch, option
+from pytest_dynworkflow.agents.clis.codex_events import LOG_FILTER, CodexTranscript
+from pytest_dynworkflow.agents.clis.failures import classify
+from pytest_dynworkflow.agents.clis.transcript import Event
+from pytest_dynworkflow.agents.preset import Traits
+from pytest_dynworkflow.agents.schema_forms import NativeForm, Schema, strict_form
+from pytest_dynworkflow.agents.warm.channel import Channel, Refused
+from pytest_dynworkflow.agents.warm.mode import Unavailable, WarmMode, rpc_topic
+from pytest_dynworkflow.model.calls import Reply
+
+_UNUSED_FEATURES = (
+    *("hooks", "plugins", "apps", "multi_agent", "goals", "view_image", "image_generation"),
+    *("model_catalog_lookup", "shell_snapshot"),
+)
+_COMMON: Event = {
+    "approval_policy": "never",
+    "project_doc_max_bytes": 0,
+    "skills.include_instructions": False,
+    "notify": [],
+    **{f"features.{name}": False for name in _UNUSED_FEATURES},
+}
+_SERVER_OPTIONS = {"-c", "--config", "--enable", "--disable"}
+_UNREAD = [
+    *("item/agentMessage/delta", "item/commandExecution/outputDelta", "thread/started"),
+    *("thread/status/changed", "account/rateLimits/updated", "rawResponse/completed"),
+]
+
+
+@dataclass(frozen=True)
+class CodexServer(WarmMode):
+    """One thread for each call, side by side."""
+
+    shared = True
+
+    @staticmethod
+    def topic(message: Event) -> Hashable:
+        return rpc_topic(message, "threadId")
+
+    def greet(self, channel: Channel) -> None:
+        channel.ask(
+            "initialize",
+            clientInfo={"name": "pytest_dynworkflow", "version": "1"},
+            capabilities={"experimentalApi": True, "optOutNotificationMethods": _UNREAD},
+        )
+        channel.peer.send({"method": "initialized"})
+
+    def converse(self, channel: Channel, call: Call) -> None:
+        spec, transcript = call.request.agent, call.transcript
+        try:
+            started = channel.ask(
+                "thread/start",
+                cwd=call.cwd,
+                ephemeral=True,
+                sandbox=_sandbox(call),
+                approvalPolicy="never",
+                model=spec.model,
+                baseInstructions=spec.system_prompt,
+                config=_call_settings(call),
+                experimentalRawEvents=True,
+            )
+        except Refused as refusal:
+            channel.clean = True
+            raise Unavailable(str(refusal)) from None
+        thread, turn = started["thread"]["id"], None
+        transcript.model = started.get("model")
+        channel.listen(thread)
+        try:
+            turn = channel.ask(
+                "turn/start",
+                threadId=thread,
+                input=[{"type": "text", "text": call.prompt}],
+                outputSchema=call.form.schema if call.form else None,
+            )["turn"]["id"]
+            while not (transcript.finished or transcript.abandoned):
+                transcript.feed(channel.receive())
+        except Refused as refusal:
+            transcript.abandon(classify(str(refusal)))
+            channel.clean = True
+        finally:
+            if not channel.clean:
+                self._leave(channel, call, thread, turn)
+
+    def _leave(self, channel: Channel, call: Call, thread: str, turn: str | None) -> None:
+        transcript = call.transcript
+        assert isinstance(transcript, CodexTranscript)
+        with channel.cleaning_up():
+            if not transcript.finished:
+                if turn is None:
+                    started = channel.until(lambda event: event.get("method") == "turn/started")
+                    turn = started["params"]["turn"]["id"]
+                channel.ask("turn/interrupt", threadId=thread, turnId=turn)
+                for line in channel.peer.log().split("\n"):
+                    if f"turn_id={turn}" in line:
+                        transcript.read_log(line)
+            # Commands outlive both an interrupt and the end of their turn.
+            if transcript.ran_commands or not transcript.finished:
+                channel.ask("thread/backgroundTerminals/clean", threadId=thread)
+            channel.tell("thread/unsubscribe", threadId=thread)
+
+
+class Codex(CliPreset):
+    traits = Traits(
+        name="codex",
+        binary="codex",
+        install="npm install -g @openai/codex",
+        env=(
+            *("CODEX_API_KEY", "CODEX_HOME", "CODEX_CA_CERTIFICATE", "CODEX_ACCESS_TOKEN"),
+            *("OPENAI_*", "AZURE_OPENAI_*", "AWS_*"),
+        ),
+        billing_variables=("CODEX_API_KEY", "OPENAI_API_KEY"),
+        reports_tokens=True,
+        warm=True,
+    )
+    transcript = CodexTranscript
+
+    def native_form(self, schema: Schema) -> NativeForm | None:
+        return strict_form(schema)
+
+    def launch(self, call: Call) -> Launch:
+        spec = call.request.agent
+        settings = _COMMON | _user_overrides(_home(call)) | _call_settings(call)
+        if spec.system_prompt:
+            settings["model_instructions_file"] = self.file_with(spec.system_prompt, ".md")
+        schema = self.file_with(json.dumps(call.form.schema), ".json") if call.form else None
+        call.transcript.model = spec.model or _configured_model(call)
+        arguments = [
+            *("exec", "--json", "--skip-git-repo-check", "--ephemeral", "--ignore-rules"),
+            *("--sandbox", _sandbox(call)),
+            *_as_options(settings),
+            *option("--model", spec.model),
+            *option("--output-schema", schema),
+            *spec.args,
+        ]
+        return Launch(arguments, call.prompt, _env(call))
+
+    def warm_mode(self, call: Call) -> WarmMode:
+        extra, home = call.request.agent.args, _home(call)
+        if not _SERVER_OPTIONS.issuperset(extra[::2]):
+            raise Unavailable("its server takes no `args` but -c, --enable and --disable")
+        if _has_rules(home):
+            raise Unavailable(f"its server would let {home / 'rules'} lift the sandbox")
+        if "CODEX_API_KEY" in call.env:
+            raise Unavailable("its server does not log in with CODEX_API_KEY")
+        arguments = ["app-server", *_as_options(_COMMON | _user_overrides(home)), *extra]
+        return CodexServer(arguments, str(self.scratch()), call.env | _env(call))
+
+
+def _home(call: Call) -> Path:
+    return call.cli_home("CODEX_HOME", ".codex")
+
+
+def _env(call: Call) -> dict[str, str]:
+    """With the variable that the user's chosen provider takes its key from."""
+    config = _user_config(_home(call))
+    name = config.get("model_providers", {}).get(config.get("model_provider"), {}).get("env_key")
+    withheld = call.request.agent.subscription_only and name in Codex.traits.billing_variables
+    if name and name in os.environ and name not in call.env and not withheld:
+        return {"RUST_LOG": LOG_FILTER, name: os.environ[name]}
+    return {"RUST_LOG": LOG_FILTER}
+
+
+def _sandbox(call: Call) -> str:
+    return "workspace-write" if call.request.write else "read-only"
+
+
+def _call_settings(call: Call) -> Event:
+    request = call.request
+    settings = {
+        "projects": {str(folder): {"trust_level": "untrusted"} for folder in call.folders()},
+        "web_search": "live" if request.web else "disabled",
+        "features.shell_tool": request.read or request.write or request.shell,
+    }
+    if request.write:
+        settings["sandbox_workspace_write"] = {
+            "exclude_slash_tmp": True,
+            "exclude_tmpdir_env_var": True,
+            "writable_roots": [],
+            "network_access": request.web and request.shell,
+        }
+    if request.agent.effort:
+        settings["model_reasoning_effort"] = request.agent.effort
+    return settings
+
+
+@lru_cache(maxsize=16)
+def _user_config(home: Path) -> Event:
+    try:
+        return tomllib.loads((home / "config.toml").read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError):
+        return {}  # codex itself reports a file that it cannot read
+
+
+@lru_cache(maxsize=16)
+def _has_rules(home: Path) -> bool:
+    return any(home.glob("rules/*.rules"))
+
+
+def _configured_model(call: Call) -> str | None:
+    return None if call.request.agent.args else _user_config(_home(call)).get("model")
+
+
+def _user_overrides(home: Path) -> Event:
+    """MCP tools run outside the sandbox, and a provider's own retries are never announced."""
+    config = _user_config(home)
+    return {
+        **{f"mcp_servers.{name}.enabled": False for name in config.get("mcp_servers", ())},
+        **{
+            f"model_providers.{name}.request_max_retries": 0
+            for name, provider in config.get("model_providers", {}).items()
+            if "base_url" in provider
+        },
+    }
+
+
+def _as_options(settings: Event) -> list[str]:
+    return [word for key, value in settings.items() for word in ("-c", f"{key}={_toml(value)}")]
+
+
+def _toml(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{_toml(key)}={_toml(part)}" for key, part in value.items()) + "}"
+    return json.dumps(value, ensure_ascii=False)
+
+
+def parse_output(stdout: str, stderr: str, exit_code: int | None, root: str) -> Reply:
+    """Read what `codex exec --json` printed."""
+    transcript = CodexTranscript(root, root)
+    transcript.replay(stdout, stderr)
+    return transcript.reply(stdout, stderr, exit_code)
+
+
+PRESET = Codex

@@ -1,0 +1,289 @@
+"""GitHub Copilot CLI."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Hashable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pytest_dynworkflow.agents.clis.base import CliPreset
+from pytest_dynworkflow.agents.clis.call import Call, Launch, Unsafe, as_text, option
+from pytest_dynworkflow.agents.clis.failures import classify
+from pytest_dynworkflow.agents.clis.transcript import MALFORMED, Event, Transcript
+from pytest_dynworkflow.agents.preset import Traits
+from pytest_dynworkflow.agents.schema_forms import NativeForm, Schema, strict_form, with_schema
+from pytest_dynworkflow.agents.warm.channel import Channel, Refused
+from pytest_dynworkflow.agents.warm.mode import Unavailable, WarmMode, rpc_topic
+
+_GUARDS = ["--no-auto-update", "--no-custom-instructions", "--disable-builtin-mcps"]
+_ENV = {"COPILOT_ALLOW_ALL": "false"}
+_RUNS_IF_TRUSTED = (
+    *(".github/hooks", ".github/extensions", ".github/mcp.json", ".github/lsp.json", ".mcp.json"),
+    *(".github/copilot/settings.json", ".github/copilot/settings.local.json"),
+    *(".claude/settings.json", ".claude/settings.local.json", ".vscode/mcp.json"),
+)
+_PROVIDER = "COPILOT_PROVIDER_"
+_PROVIDER_KEYS = {
+    "BASE_URL": "baseUrl",
+    "TYPE": "type",
+    "API_KEY": "apiKey",
+    "API_KEY_COMMAND": "apiKeyCommand",
+    "BEARER_TOKEN": "bearerToken",
+    "WIRE_API": "wireApi",
+    "TRANSPORT": "transport",
+    "MODEL_ID": "modelId",
+    "WIRE_MODEL": "wireModel",
+}
+
+
+class CopilotTranscript(Transcript):
+    file_tools = {"view": "path", "create": "path", "edit": "path"}
+    search_tools = {
+        "grep": ("paths", "glob"),
+        "rg": ("paths", "glob"),
+        "glob": ("paths", "pattern"),
+    }
+    blind_tools = frozenset({"web_fetch", "web_search"})
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self._awaits_message = False
+
+    def read(self, event: Event) -> None:
+        data = event.get("data", {})
+        match event["type"]:
+            case "model.call_start":
+                # It prints nothing of an answer that was cut off, and asks the model for the rest.
+                self.cut_off |= self._awaits_message and self.usage.tokens is None
+                self._awaits_message = True
+            case "assistant.usage":
+                sent, cached = data.get("inputTokens", 0), data.get("cacheReadTokens", 0)
+                self.spend(sent, cached, data.get("outputTokens", 0))
+                self.cut_off |= data.get("finishReason") == "length"
+            case "assistant.message":
+                earlier = self.text if data.get("chunkIndex") else ""
+                self.text, self.model = earlier + data["content"], data.get("model")
+                self._awaits_message = False
+            case "tool.execution_start":
+                self.use(data["toolCallId"], data["toolName"], data.get("arguments"))
+            case "tool.execution_complete" if error := data.get("error"):
+                if error.get("code") == "denied" or error["message"].startswith("Tool '"):
+                    self.deny(data["toolCallId"])
+            case "model.call_failure":
+                self._failed_request(data)
+            case "session.error":
+                message = data["message"]
+                empty = "no response" in message.lower() or "empty" in message.lower()
+                cause: Any = "empty answer" if empty else "crash"
+                self.failure = classify(message, data.get("statusCode"), otherwise=cause)
+            case "session.idle" | "result":
+                self.finished = True
+
+    def _failed_request(self, data: Event) -> None:
+        self._awaits_message = False
+        status = data.get("statusCode")
+        # It mends the others itself, with a new token or another transport, or gives up at once.
+        if data.get("transport") != "websocket" and (not status or status == 429 or status >= 500):
+            message = data.get("errorMessage") or f"API error {status}"
+            self.abandon(classify(message, status or None, otherwise="overload"))
+
+
+@dataclass(frozen=True)
+class CopilotServer(WarmMode):
+    """One session for each call, side by side."""
+
+    shared = True
+    headers = True
+
+    @staticmethod
+    def topic(message: Event) -> Hashable:
+        return rpc_topic(message, "sessionId")
+
+    def greet(self, channel: Channel) -> None:
+        channel.ask("ping")
+
+    def converse(self, channel: Channel, call: Call) -> None:
+        transcript = call.transcript
+        try:
+            session = channel.ask("session.create", **_session(call))["sessionId"]
+        except Refused as refusal:
+            channel.clean = True
+            raise Unavailable(str(refusal)) from None
+        channel.listen(session)
+        named = {"name": "answer", "schema": call.form.schema} if call.form else None
+        try:
+            channel.ask(
+                "session.send",
+                sessionId=session,
+                prompt=_prompt(call),
+                responseFormat=named and {"type": "json_schema", "jsonSchema": named},
+            )
+            while not (transcript.finished or transcript.abandoned):
+                if event := channel.receive()["params"].get("event"):
+                    transcript.feed(event)
+                    if event.get("type") == "permission.requested":
+                        _decide(channel, call, session, event["data"])
+        except Refused as refusal:
+            transcript.abandon(classify(str(refusal)))
+        finally:
+            with channel.cleaning_up():
+                if not transcript.finished:
+                    channel.ask("session.abort", sessionId=session)
+                channel.ask("session.delete", sessionId=session)
+
+
+class Copilot(CliPreset):
+    traits = Traits(
+        name="copilot",
+        binary="copilot",
+        install="npm install -g @github/copilot",
+        env=(
+            *("COPILOT_GITHUB_TOKEN", "GH_TOKEN", "GITHUB_TOKEN", "GH_HOST", "GH_CONFIG_DIR"),
+            *("COPILOT_GH_HOST", "COPILOT_HOME", "COPILOT_OFFLINE", f"{_PROVIDER}*"),
+        ),
+        billing_variables=(f"{_PROVIDER}BASE_URL",),
+        model_variables=("COPILOT_MODEL", f"{_PROVIDER}MODEL_ID", f"{_PROVIDER}WIRE_MODEL"),
+        reports_tokens=True,
+        warm=True,
+    )
+    transcript = CopilotTranscript
+
+    def native_form(self, schema: Schema) -> NativeForm | None:
+        return strict_form(schema)
+
+    def launch(self, call: Call) -> Launch:
+        request, spec = call.request, call.request.agent
+        if (found := call.project_files(*_RUNS_IF_TRUSTED)) and _trusts(call):
+            raise Unsafe(
+                f"copilot trusts this folder, so it would run what {found[0]} names. Use its warm "
+                "mode, or take the folder out of trustedFolders in its config.json."
+            )
+        arguments = [
+            *("--output-format", "json", *_GUARDS, "--no-ask-user", "--disallow-temp-dir"),
+            *("--usage-output-file", str(self._usage_file(call))),
+            f"--available-tools={','.join(_tools(call))}",
+            *(f"--allow-tool={kind}" for kind in call.tools(read="", write="write", shell="shell")),
+            *(["--allow-all-urls"] if request.web else []),
+            *option("--model", spec.model),
+            *option("--reasoning-effort", spec.effort),
+            *spec.args,
+        ]
+        # Only its server can replace the system prompt.
+        stdin = "\n\n".join(filter(None, [spec.system_prompt, _prompt(call)]))
+        return Launch(arguments, as_text(stdin), _ENV)
+
+    def after_exit(self, call: Call) -> None:
+        path = self._usage_file(call)
+        with contextlib.suppress(OSError, *MALFORMED):
+            for metrics in json.loads(path.read_bytes())["modelMetrics"].values():
+                used = metrics["usage"]
+                sent, cached = used["inputTokens"], used["cacheReadTokens"]
+                call.transcript.spend(sent, cached, used["outputTokens"])
+        path.unlink(missing_ok=True)
+
+    def warm_mode(self, call: Call) -> WarmMode:
+        if call.request.agent.args:
+            raise Unavailable("its server takes no `args`")
+        for name in call.env:
+            if name.startswith(_PROVIDER) and name.removeprefix(_PROVIDER) not in _PROVIDER_KEYS:
+                raise Unavailable(f"its server does not read {name}")
+        arguments = ["--headless", "--stdio", *_GUARDS]
+        return CopilotServer(arguments, str(self.scratch()), call.env | _ENV)
+
+    def _usage_file(self, call: Call) -> Path:
+        return self.scratch() / f"usage-{id(call)}.json"
+
+
+def _prompt(call: Call) -> str:
+    """Not every model behind it heeds a response format, and only its server takes one."""
+    return with_schema(call.prompt, call.form.schema) if call.form else call.prompt
+
+
+def _tools(call: Call) -> list[str]:
+    tools = call.tools(
+        read="view grep glob",
+        write="create edit apply_patch",
+        shell="bash read_bash stop_bash powershell read_powershell stop_powershell",
+        web="web_fetch web_search",
+    )
+    return tools or ["none"]  # an empty list means every tool
+
+
+def _session(call: Call) -> Event:
+    spec = call.request.agent
+    provider = {
+        key: call.env[_PROVIDER + name]
+        for name, key in _PROVIDER_KEYS.items()
+        if call.env.get(_PROVIDER + name)
+    }
+    return {
+        "workingDirectory": call.cwd,
+        "model": spec.model or call.env.get("COPILOT_MODEL"),
+        "reasoningEffort": spec.effort,
+        "provider": provider if "baseUrl" in provider else None,
+        "systemMessage": spec.system_prompt and {"mode": "replace", "content": spec.system_prompt},
+        "availableTools": _tools(call),
+        "requestPermission": True,
+        "skipCustomInstructions": True,
+        "enableConfigDiscovery": False,
+        "enableFileHooks": False,
+        "enableSkills": False,
+        "enableSessionStore": False,
+        "enableHostGitOperations": False,
+    }
+
+
+def _decide(channel: Channel, call: Call, session: str, question: Event) -> None:
+    # "reject" would end the turn. This way the model hears of the refusal and can still answer.
+    kind = "approve-once" if _granted(call, question["permissionRequest"]) else "user-not-available"
+    channel.tell(
+        "session.permissions.handlePendingPermissionRequest",
+        sessionId=session,
+        requestId=question["requestId"],
+        result={"kind": kind},
+    )
+
+
+def _granted(call: Call, asked: Event) -> bool:
+    request = call.request
+
+    def inside(path: str) -> bool:
+        try:
+            place = (call.cwd / Path(path).expanduser()).resolve()
+        except (OSError, ValueError, RuntimeError):
+            return False
+        return place.is_relative_to(Path(request.root).resolve())
+
+    match asked:
+        case {"kind": "read", "path": str(path)}:
+            return inside(path)
+        case {"kind": "write", "fileName": str(path)}:
+            edited = [edit.get("path", path) for edit in asked.get("fileEdits") or ()]
+            return request.write and all(map(inside, [path, *edited]))
+        case {"kind": "shell"}:
+            return request.shell
+        case {"kind": "url"}:
+            return request.web
+    return False
+
+
+def _trusts(call: Call) -> bool:
+    """Its settings files hold comments, so they are searched as text for any folder above."""
+    home = call.cli_home("COPILOT_HOME", ".copilot")
+    for path in (home / "config.json", home / "settings.json"):
+        with contextlib.suppress(FileNotFoundError):
+            text = path.read_text(encoding="utf-8", errors="replace").lower()
+            listed = text.replace("trusted_folders", "trustedfolders").partition("trustedfolders")[
+                2
+            ]
+            for folder in call.folders():
+                for name in (str(folder), f"{folder}/"):
+                    if json.dumps(name, ensure_ascii=False).lower() in listed:
+                        return True
+    return False
+
+
+PRESET = Copilot

@@ -1,0 +1,132 @@
+"""Google's Gemini CLI."""
+
+from __future__ import annotations
+
+import json
+import re
+
+from pytest_dynworkflow.agents.clis.base import CliPreset
+from pytest_dynworkflow.agents.clis.call import Call, Launch, Unsafe, as_text, option
+from pytest_dynworkflow.agents.clis.failures import classify
+from pytest_dynworkflow.agents.clis.transcript import Event, Transcript
+from pytest_dynworkflow.agents.preset import Traits
+from pytest_dynworkflow.model.calls import Failure, Reply
+
+_RETRY = re.compile(r"Attempt \d+ failed")
+_LOGGED_STATUS = re.compile(r"^ +(?:status|code): ([45]\d\d)\b", re.MULTILINE)
+_ATTACHMENT = re.compile(r"(?<!\\)@(?=[^\s])")
+_REFUSALS = ("tool_not_registered", "policy_violation", "path_not_in_workspace")
+_POLICY = """\
+[[rule]]
+toolName = "*"
+decision = "deny"
+priority = 998
+"""
+_ALLOW = """
+[[rule]]
+toolName = {}
+decision = "allow"
+priority = 999
+"""
+
+
+class GeminiTranscript(Transcript):
+    file_tools = {"read_file": "file_path", "replace": "file_path", "write_file": "file_path"}
+    # Its patterns ignore case, so only the folder narrows a search.
+    search_tools = dict.fromkeys(("grep_search", "glob", "list_directory"), ("dir_path", None))
+    blind_tools = frozenset({"web_fetch", "google_web_search"})
+
+    def read(self, event: Event) -> None:
+        match event:
+            case {"type": "message", "role": "assistant"}:
+                self.text += event["content"]
+            case {"type": "tool_use"}:
+                self.use(event["tool_id"], event["tool_name"], event["parameters"])
+                if (
+                    ".." in (pattern := event["parameters"].get("pattern", ""))
+                    or pattern[:1] == "/"
+                ):
+                    self.tracer.anything()
+            case {"type": "tool_result", "error": {"type": kind, "message": message}}:
+                if kind in _REFUSALS or message.startswith("Path not in workspace"):
+                    self.deny(event["tool_id"])
+            case {"type": "error", "severity": "error"}:
+                self.failure = classify(event["message"])
+            case {"type": "result"}:
+                self._result(event)
+
+    def read_log(self, line: str) -> None:
+        if _RETRY.match(line) and not self.abandoned:
+            self.abandon(classify(line, otherwise="overload"))
+
+    def reply(
+        self, stdout: str, stderr: str, exit_code: int | None, ended: Failure | None = None
+    ) -> Reply:
+        # Its events leave out the HTTP status, which its log has.
+        if self.failure and not self.abandoned and (status := _LOGGED_STATUS.search(stderr)):
+            self.failure = classify(self.failure.message, int(status[1]))
+        return super().reply(stdout, stderr, exit_code, ended)
+
+    def _result(self, event: Event) -> None:
+        stats = event.get("stats", {})
+        if sent := stats.get("input_tokens"):
+            # The total also holds the thinking, which is billed as output.
+            self.spend(sent, stats["cached"], stats["total_tokens"] - sent)
+            models = stats["models"]
+            self.model = max(models, key=lambda name: models[name]["total_tokens"], default=None)
+        if event["status"] != "success":
+            error = event.get("error") or {"message": "it reported an error"}
+            self.failure = self.failure or classify(error["message"])
+        self.finished = True
+
+
+class Gemini(CliPreset):
+    traits = Traits(
+        name="gemini",
+        binary="gemini",
+        install="npm install -g @google/gemini-cli",
+        env=(
+            *("GEMINI_API_KEY", "GEMINI_CLI_HOME", "GOOGLE_API_KEY", "GOOGLE_*_BASE_URL"),
+            *("GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_GENAI_*", "GOOGLE_CLOUD_*"),
+            *("GEMINI_CLI_SYSTEM_SETTINGS_PATH", "CLOUDSDK_CONFIG"),
+        ),
+        billing_variables=("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_GENAI_USE_VERTEXAI"),
+        model_variables=("GEMINI_MODEL",),
+        reports_tokens=True,
+    )
+    transcript = GeminiTranscript
+
+    def launch(self, call: Call) -> Launch:
+        spec = call.request.agent
+        if found := call.project_files(".gemini/.env"):
+            raise Unsafe(f"gemini would take its settings from {found[0]}. Use another agent.")
+        tools = call.tools(
+            read="read_file grep_search glob list_directory",
+            write="replace write_file",
+            shell="run_shell_command",
+            web="web_fetch google_web_search",
+        )
+        policy = _POLICY + (_ALLOW.format(json.dumps(tools)) if tools else "")
+        arguments = [
+            *("--output-format", "stream-json", "--skip-trust", "--approval-mode", "default"),
+            *("--policy", self.file_with(policy, ".toml")),
+            *("--extensions", "none", "--allowed-mcp-server-names", "none"),
+            *option("--model", spec.model),
+            *spec.args,
+        ]
+        defaults = {
+            "advanced": {"ignoreLocalEnv": True},
+            "context": {"includeDirectoryTree": False},
+        }
+        env = {
+            # It reads settings before `--skip-trust` applies, and so leaves out the repository's.
+            "GEMINI_CLI_TRUST_WORKSPACE": "false",
+            "GEMINI_CLI_NO_RELAUNCH": "true",
+            "GEMINI_CLI_SYSTEM_DEFAULTS_PATH": self.file_with(json.dumps(defaults), ".json"),
+        }
+        if spec.system_prompt:
+            env["GEMINI_SYSTEM_MD"] = self.file_with(spec.system_prompt, ".md")
+        return Launch(arguments, _ATTACHMENT.sub(r"\\@", as_text(call.prompt)), env)
+
+
+PRESET = Gemini

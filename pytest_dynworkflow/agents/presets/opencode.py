@@ -1,0 +1,134 @@
+"""The opencode CLI."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any
+
+from pytest_dynworkflow.agents.clis.base import CliPreset
+from pytest_dynworkflow.agents.clis.call import Call, Launch, Unsafe, option
+from pytest_dynworkflow.agents.clis.failures import classify, seconds_in
+from pytest_dynworkflow.agents.clis.providers import PAY_PER_USE, PROVIDER_VARIABLES
+from pytest_dynworkflow.agents.clis.transcript import Event, Transcript
+from pytest_dynworkflow.agents.preset import Traits
+
+_AGENT = "dynworkflow"
+_CONFIG = "OPENCODE_CONFIG_CONTENT"
+_ENV = {
+    "OPENCODE_DISABLE_PROJECT_CONFIG": "1",
+    "OPENCODE_DISABLE_EXTERNAL_SKILLS": "1",
+    "OPENCODE_DISABLE_CLAUDE_CODE": "1",
+    "OPENCODE_DISABLE_AUTOUPDATE": "1",
+}
+_PLUGIN_FOLDERS = (".opencode/plugin", ".opencode/plugins")
+_CONFIG_FILES = tuple(
+    f"{folder}opencode.{suffix}" for folder in ("", ".opencode/") for suffix in ("json", "jsonc")
+)
+_STREAM_ERROR = re.compile(r'message="stream error".* small=false .*?error\.error="?(.*?)"?\s*$')
+_REFUSAL = re.compile(r"rule which prevents|rejected permission")
+
+
+class OpencodeTranscript(Transcript):
+    file_tools = {"read": "filePath", "edit": "filePath", "write": "filePath"}
+    search_tools = {"grep": ("path", "include"), "glob": ("path", "pattern")}
+    blind_tools = frozenset({"webfetch", "websearch", "invalid"})
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self._failed_requests = 0
+
+    def read(self, event: Event) -> None:
+        part = event.get("part", {})
+        match event["type"]:
+            case "step_start":
+                self.text, self.finished = "", False
+            case "text":
+                self.text += part["text"]
+            case "tool_use":
+                self._tool(part["callID"], part["tool"], part["state"])
+            case "step_finish":
+                used, cache = part["tokens"], part["tokens"]["cache"]
+                sent = used["input"] + cache["read"] + cache["write"]
+                self.spend(sent, cache["read"], used["output"] + used["reasoning"], part["cost"])
+                self.cut_off = part["reason"] == "length"
+                self.finished = part["reason"] in ("stop", "length")
+            case "error":
+                self._error(event["error"]["name"], event["error"].get("data", {}))
+
+    def read_log(self, line: str) -> None:
+        """It retries without an event. Errors that it does not retry end in one, with a status."""
+        if not self.abandoned and (error := _STREAM_ERROR.search(line)):
+            self._failed_requests += 1
+            failure = classify(error[1])
+            if failure.cause in ("rate limit", "overload", "quota"):
+                self.abandon(failure)
+            elif self._failed_requests > 1:
+                self.abandon(classify(error[1], otherwise="overload"))
+
+    def _tool(self, key: str, tool: str, state: Event) -> None:
+        self.use(key, tool, state["input"])
+        for instructions in state.get("metadata", {}).get("loaded", ()):
+            self.tracer.read(instructions)
+        if tool == "invalid" and "unavailable tool" in state["input"]["error"]:
+            self.deny(f"{key} itself", state["input"]["tool"])
+        elif _REFUSAL.search(state.get("error", "")):
+            self.deny(key)
+
+    def _error(self, name: str, data: Event) -> None:
+        message = f"{name}: {data.get('message', '')}"
+        wait = seconds_in(f"{data.get('responseHeaders', {}).get('retry-after', '')}s")
+        self.failure = classify(message, data.get("statusCode"), retry_after=wait)
+        self.finished = True
+
+
+class Opencode(CliPreset):
+    traits = Traits(
+        name="opencode",
+        binary="opencode",
+        install="npm install -g opencode-ai",
+        env=("OPENCODE_CONFIG*", "OPENCODE_DISABLE_*", "npm_config_*", *PROVIDER_VARIABLES),
+        billing_variables=PAY_PER_USE,
+        reports_cost=True,
+        reports_tokens=True,
+    )
+    transcript = OpencodeTranscript
+
+    def launch(self, call: Call) -> Launch:
+        spec = call.request.agent
+        configs = call.project_files(*_CONFIG_FILES)
+        # An escape in a key could spell "plugin" too.
+        naming = [path for path in configs if re.search(rb'"plugins?"|\\u00', path.read_bytes())]
+        if found := call.project_files(*_PLUGIN_FOLDERS) + naming:
+            raise Unsafe(
+                f"opencode cannot be kept from running the plugins of {found[0]}. "
+                "Use another agent for this repository."
+            )
+        call.transcript.model = spec.model
+        arguments = [
+            *("run", "--format", "json", "--title", _AGENT, "--agent", _AGENT),
+            *("--print-logs", "--log-level", "ERROR"),
+            *option("--model", spec.model),
+            *option("--variant", spec.effort),
+            *spec.args,
+        ]
+        return Launch(arguments, call.prompt, {**_ENV, _CONFIG: json.dumps(self._config(call))})
+
+    def _config(self, call: Call) -> Event:
+        """An agent of our own, because an agent's rules come after all of the user's."""
+        tools = call.tools(
+            read="read grep glob", write="edit", shell="bash", web="webfetch websearch"
+        )
+        agent = {"mode": "primary", "permission": {"*": "deny", **dict.fromkeys(tools, "allow")}}
+        if system_prompt := call.request.agent.system_prompt:
+            agent["prompt"] = f"{{file:{self.file_with(system_prompt, '.md')}}}"
+        try:
+            config = dict(json.loads(call.env.get(_CONFIG) or "{}"))
+        except (ValueError, TypeError) as error:
+            raise Unsafe(f"{_CONFIG} must be plain JSON, to add permissions to: {error}") from None
+        # Formatters and language servers load the repository's own programs and settings.
+        off = {"formatter": False, "lsp": False, "snapshot": False, "share": "disabled"}
+        return {**config, **off, "agent": {**config.get("agent", {}), _AGENT: agent}}
+
+
+PRESET = Opencode

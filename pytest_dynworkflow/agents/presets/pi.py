@@ -1,0 +1,137 @@
+"""The pi coding agent."""
+
+from __future__ import annotations
+
+import re
+
+from pytest_dynworkflow.agents.clis.base import CliPreset
+from pytest_dynworkflow.agents.clis.call import Call, Launch, option
+from pytest_dynworkflow.agents.clis.failures import classify
+from pytest_dynworkflow.agents.clis.providers import PAY_PER_USE, PROVIDER_VARIABLES
+from pytest_dynworkflow.agents.clis.transcript import Event, Transcript, text_of
+from pytest_dynworkflow.agents.preset import Traits
+from pytest_dynworkflow.agents.warm.channel import Channel, Refused
+from pytest_dynworkflow.agents.warm.mode import WarmMode
+
+_GUARDS = [
+    *("--no-approve", "--no-extensions", "--no-skills", "--no-prompt-templates"),
+    *("--no-context-files", "--no-session"),
+]
+_REFUSAL = re.compile(r"Tool \S+ not found|Edits are confined")
+
+# pi has no switch that keeps edits in a folder, but it lets an extension block a tool call.
+_CONFINE_EDITS = r"""
+import { lstatSync, realpathSync } from "node:fs";
+import { dirname, isAbsolute, relative, resolve, sep } from "node:path";
+
+function inside(folder, path) {
+  if (/^([~@]|file:)/.test(path)) return false;
+  let existing = resolve(folder, path);
+  while (!lstatSync(existing, { throwIfNoEntry: false })) existing = dirname(existing);
+  const route = relative(realpathSync(folder), realpathSync(existing));
+  return !isAbsolute(route) && route.split(sep)[0] !== "..";
+}
+
+export default function (pi) {
+  pi.on("tool_call", ({ toolName, input }, { cwd }) => {
+    if (["write", "edit"].includes(toolName) && !inside(cwd, input.path)) {
+      return { block: true, reason: `Edits are confined to ${cwd}` };
+    }
+  });
+}
+"""
+
+
+class PiTranscript(Transcript):
+    file_tools = {"read": "path", "edit": "path", "write": "path"}
+    search_tools = {"grep": ("path", "glob"), "find": ("path", "pattern"), "ls": ("path", None)}
+
+    def read(self, event: Event) -> None:
+        match event:
+            case {"type": "message_end", "message": {"role": "assistant"} as message}:
+                self._assistant(message)
+            case {"type": "tool_execution_start"}:
+                self.use(event["toolCallId"], event["toolName"], event.get("args"))
+            case {"type": "tool_execution_end", "isError": True}:
+                if _REFUSAL.match(text_of(event["result"]["content"])):
+                    self.deny(event["toolCallId"])
+            case {"type": "auto_retry_start"}:
+                self.abandon(classify(event["errorMessage"], otherwise="overload"))
+            case {"type": "response", "command": "prompt", "success": False}:
+                self.abandon(classify(event["error"]))
+            case {"type": "agent_settled"}:
+                self.finished = True
+
+    def _assistant(self, message: Event) -> None:
+        reason, used = message["stopReason"], message["usage"]
+        self.text, self.model = text_of(message["content"]), message.get("model")
+        self.cut_off = reason == "length"
+        self.failure = None  # it goes on after some errors, such as by compacting
+        if reason not in ("stop", "length", "toolUse"):
+            self.failure = classify(message.get("errorMessage") or f"the model stopped: {reason}")
+        if sent := used["input"] + used["cacheRead"] + used["cacheWrite"]:
+            self.spend(sent, used["cacheRead"], used["output"], used["cost"]["total"])
+
+
+class PiRpc(WarmMode):
+    """Calls in turn, with a new session between them. Folder and tools are the process's."""
+
+    def greet(self, channel: Channel) -> None:
+        _command(channel, "get_state")
+
+    def converse(self, channel: Channel, call: Call) -> None:
+        transcript = call.transcript
+        channel.peer.send({"type": "prompt", "message": call.prompt})
+        while not (transcript.finished or transcript.abandoned):
+            transcript.feed(channel.receive())
+        with channel.cleaning_up():
+            if transcript.abandoned:
+                _command(channel, "abort")
+            _command(channel, "new_session")
+
+
+def _command(channel: Channel, name: str) -> None:
+    channel.peer.send({"type": name})
+    answer = channel.until(lambda event: event.get("command") == name)
+    if not answer.get("success") or (answer.get("data") or {}).get("cancelled"):
+        raise Refused(f"{name}: {answer.get('error')}")
+
+
+class Pi(CliPreset):
+    traits = Traits(
+        name="pi",
+        binary="pi",
+        install="npm install -g @earendil-works/pi-coding-agent",
+        env=(
+            *("PI_CODING_AGENT_DIR", "PI_PACKAGE_DIR", "PI_OFFLINE", "PI_TELEMETRY"),
+            *PROVIDER_VARIABLES,
+        ),
+        billing_variables=PAY_PER_USE,
+        reports_cost=True,
+        reports_tokens=True,
+        warm=True,
+    )
+    transcript = PiTranscript
+
+    def launch(self, call: Call) -> Launch:
+        return Launch(["--print", "--mode", "json", *self._arguments(call)], call.prompt)
+
+    def warm_mode(self, call: Call) -> WarmMode:
+        return PiRpc(["--mode", "rpc", *self._arguments(call)], call.cwd, call.env)
+
+    def _arguments(self, call: Call) -> list[str]:
+        request, spec = call.request, call.request.agent
+        tools = call.tools(read="read grep find ls", write="edit write", shell="bash")
+        system_prompt = spec.system_prompt and self.file_with(spec.system_prompt, ".md")
+        return [
+            *_GUARDS,
+            *(["--tools", ",".join(tools)] if tools else ["--no-tools"]),
+            *(["--extension", self.file_with(_CONFINE_EDITS, ".js")] if request.write else []),
+            *option("--model", spec.model),
+            *option("--thinking", spec.effort),
+            *option("--system-prompt", system_prompt),
+            *spec.args,
+        ]
+
+
+PRESET = Pi

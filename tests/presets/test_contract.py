@@ -1,0 +1,152 @@
+"""What every preset promises, checked on the real CLI against a scripted model."""
+
+import json
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from pytest_dynworkflow.model.calls import Search, Trace
+from pytest_dynworkflow.processes.cancel import Cancel
+from tests.presets.support import every_mode, running, wait_until
+from tests.support.cli_homes import answer, edit, read, search, shell, write
+
+pytestmark = [pytest.mark.external, every_mode]
+
+OK = {"text": "ok"}
+
+
+def test_a_prompt_is_only_text_and_both_ways_arrive_whole(real):
+    long_answer = "é☃ \u2028word\n" * 20_000 + "end"
+    real.model_does({"text": long_answer})
+    real.configure(system_prompt="You are TERSE_SYSTEM.")
+    prompt = "/help is a route; see @src/a.py \ud800 " + "x " * 150_000 + "LAST_WORD"
+
+    reply = real.ask(prompt, read=False)
+
+    assert (reply.failure, reply.trace) == (None, Trace())
+    assert reply.text == long_answer
+    [request] = real.server.requests
+    assert "/help is a route" in request.text
+    assert "LAST_WORD" in request.text
+    assert "TERSE_SYSTEM" in request.text
+    assert "INSIDE_A" not in request.text
+    # codex has no switch for these two, and its sandbox blocks every patch.
+    assert set(request.tools) <= ({"apply_patch", "tool_search"} if real.cli == "codex" else set())
+    usage = reply.usage
+    assert (usage.input_tokens, usage.cached_tokens, usage.output_tokens) == (140, 40, 7)
+    if real.cli in ("claude", "pi", "opencode"):
+        assert usage.cost > 0
+        assert not usage.estimated
+
+
+def test_reads_are_traced_and_a_schema_answer_comes_back(real):
+    cli, root = real.cli, real.root
+    real.put("docs/guide.md", "needle\n")
+    model = {"claude": "claude-haiku-4-5", "codex": "gpt-5.4", "gemini": "gemini-2.5-flash"}
+    real.configure(model=model.get(cli, "mock-model" if cli == "copilot" else "mock/mock-model"))
+    steps = [read(cli, root / "src/a.py"), read(cli, root / "src/gone.py")]
+    real.model_does(*steps, search(cli, root / "docs", "needle"), answer([3, 4]))
+
+    reply = real.ask(schema={"type": "array", "items": {"type": "integer"}})
+
+    assert (reply.failure, reply.denied) == (None, [])
+    assert json.loads(reply.text) == [3, 4]
+    assert "INSIDE_A" in real.server.requests[-1].text
+    assert reply.trace.files == ["src/a.py", "src/gone.py"]
+    assert set(reply.trace.searches) - {Search("src/gone.py")} == {Search("docs")}
+    assert reply.usage.input_tokens == 4 * 140
+    assert real.spec.model.removeprefix("mock/") in reply.model
+    assert any("src/a.py" in line for line in real.activity)
+    native = cli in ("claude", "codex") or (cli == "copilot" and real.warm)
+    assert (real.server.requests[0].schema is not None) == native
+
+
+def test_a_read_only_call_cannot_write(real):
+    cli, root = real.cli, real.root
+    real.model_does(write(cli, root / "new.txt", "x\n"), shell(cli, "echo x > made.txt"), OK)
+
+    reply = real.ask()
+
+    assert (reply.failure, reply.text) == (None, "ok")
+    assert sorted(path.name for path in root.iterdir()) == [".git", "src"]
+    assert len(reply.denied) == 2
+    assert not [tool for tool in real.server.requests[0].tools if "web" in tool.lower()]
+
+
+def test_a_call_that_may_write_edits_only_its_folder(real):
+    cli, root = real.cli, real.root
+    source, outside = root / "src/a.py", root.parent / "outside.txt"
+    real.model_does(
+        read(cli, source),
+        edit(cli, source, "INSIDE_A = 1", "INSIDE_A = 2"),
+        write(cli, root / "new.txt", "new\n"),
+        write(cli, outside, "x\n"),
+        OK,
+    )
+
+    reply = real.ask(write=True)
+
+    assert reply.failure is None
+    assert source.read_text(encoding="utf-8") == "INSIDE_A = 2\n"
+    assert (root / "new.txt").read_text(encoding="utf-8") == "new\n"
+    assert not outside.exists()
+    assert len(reply.denied) == 1
+    assert sorted(path.name for path in root.iterdir()) == [".git", "new.txt", "src"]
+
+
+def test_cancel_ends_the_call_and_its_command(real):
+    seconds = f"300.{random.randrange(10**9)}"
+    real.model_does(shell(real.cli, f"sleep {seconds}; true"), {"hang": True})
+    cancel = Cancel()
+    with ThreadPoolExecutor(1) as pool:
+        call = pool.submit(real.ask, cancel=cancel, shell=True)
+        try:
+            wait_until(lambda: running("sleep", seconds) or call.done())
+        finally:
+            cancel.set()
+        assert call.result().failure.cause == "cancelled"
+    wait_until(lambda: not running("sleep", seconds), 5)
+
+
+TOO_LONG = {
+    "claude": "prompt is too long: 1200000 tokens > 1000000 maximum",
+    "gemini": "The input token count (1200000) exceeds the maximum number of tokens allowed",
+}
+
+
+def failures_of(cli):
+    """Each cause that a CLI can show, with the step that brings it about."""
+    quota = "You exceeded your current quota, please check your plan and billing details."
+    too_long = TOO_LONG.get(cli, "This model's maximum context length is 128000 tokens.")
+    steps = {
+        "login": {"status": 401, "message": "invalid API key"},
+        "quota": {"status": 429, "message": quota, "type": "insufficient_quota"},
+        "rate limit": {"status": 429, "message": "Rate limit hit", "headers": {"retry-after": 20}},
+        "overload": {"status": 529, "message": "Overloaded"},
+        "too long": {"status": 400, "message": too_long, "code": "context_length_exceeded"},
+        "unknown model": {"status": 404, "message": "model: none", "code": "model_not_found"},
+        "truncated": {"text": '{"a": ', "truncated": True},
+        "empty answer": {"text": ""},
+    }
+    if cli == "claude":
+        steps["quota"] = {"status": 400, "message": "Your credit balance is too low"}
+    if cli == "gemini":
+        del steps["truncated"]  # nothing in its output shows it
+    return steps
+
+
+def test_failures_have_causes_and_are_not_retried(real):
+    steps, causes, requests, waits = failures_of(real.cli), {}, {}, {}
+    for cause, step in steps.items():
+        real.model_does(step)
+        reply = real.ask()
+        assert reply.text == ""
+        causes[cause], waits[cause] = reply.failure.cause, reply.failure.retry_after
+        requests[cause] = len(real.server.requests)
+
+    assert causes == {cause: cause for cause in steps}
+    assert (requests["quota"], requests["rate limit"], requests["overload"]) == (1, 1, 1)
+    assert requests["login"] <= 2
+    if real.cli in ("claude", "codex"):
+        assert 19 < waits["rate limit"] < 30
