@@ -116,18 +116,27 @@ class Disk:
         return any(folder.is_symlink() or folder.is_file() for folder in folders)
 
     def create(self, path: str, entry: Entry, permissions: int | None = None) -> None:
-        """Write a file that is not there yet."""
+        """Write a file that is not there yet. The entry alone decides if it can be executed."""
         target = Path(self._prefix + path)
         if not target.parent.is_dir():
             target.parent.mkdir(parents=True)
         if entry.mode == LINK:
             target.symlink_to(os.fsdecode(self._objects.get(entry.blob)))
             return
-        mode = permissions or (0o777 if entry.mode == EXECUTABLE else 0o666)
+        mode = 0o666 if permissions is None else permissions
+        if bool(mode & stat.S_IXUSR) != (entry.mode == EXECUTABLE):
+            mode = mode | (mode & 0o444) >> 2 if entry.mode == EXECUTABLE else mode & ~0o111
         with open(target, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             self._objects.copy_to(entry.blob, file)
         if permissions is not None:
-            target.chmod(permissions)
+            target.chmod(mode)
+
+    def permissions(self, path: str) -> int | None:
+        with suppress(OSError):
+            mode = os.lstat(self._prefix + path).st_mode
+            if stat.S_ISREG(mode):
+                return stat.S_IMODE(mode)
+        return None
 
     def prune(self, path: str) -> None:
         """Remove the folders above a path that are empty, as git does."""

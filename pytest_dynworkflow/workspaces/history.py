@@ -1,4 +1,4 @@
-"""The repository that an agent sees in a copy. We write it, and never read or run anything in it."""
+"""The repository that an agent sees in a copy. We write it, and never read or run any of it."""
 
 from __future__ import annotations
 

@@ -17,6 +17,7 @@ from pytest_dynworkflow.project.tree import Project
 from pytest_dynworkflow.workspaces.batch import Proposal, Stack
 from pytest_dynworkflow.workspaces.checks import Cancelled, Checker
 from pytest_dynworkflow.workspaces.ledger import Shelf, store_updates
+from pytest_dynworkflow.workspaces.objects import Entry, outcome
 from pytest_dynworkflow.workspaces.patches import Conflict
 from pytest_dynworkflow.workspaces.pool import Pool
 from pytest_dynworkflow.workspaces.records import Record, Records
@@ -200,11 +201,11 @@ class Lander:
         if not steps:
             return
         ledger = self._starts.ledger()
-        tree = dict(stack.snapshot.files)
+        tree: dict[str, Entry | None] = dict(stack.snapshot.files)
         for proposal, writes in steps:
             generation = proposal.base.generation
             ledger.add(proposal.item, self._run, generation, proposal.changes, writes, tree.get)
-            tree.update({path: after for path, (_, after) in writes.items() if after})
+            tree.update(outcome(writes))
         record = Record(self._workflow, self._run, [(p.item, writes) for p, writes in steps])
         record.ledger = ledger.updates
         with self._starts.lock, source.store.tree_lock():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -61,8 +60,8 @@ class Ledger:
         if data is None:
             return None
         fields = unpack(data, _WHAT)
-        del fields["version"]
-        landed = Landed(**fields | {"changes": changes_from(fields["changes"])})
+        fields["changes"] = changes_from(fields["changes"])
+        landed = Landed(**fields)
         for path in landed.changes:
             chain = self._chain(path)
             if item not in dict(chain) or chain[-1][1] != current(path):
@@ -107,7 +106,9 @@ class Ledger:
             chain = self._chain(path)
             if chain and chain[-1][1] != before:
                 chain = []
-            chain = [link for link in chain if link[0] != item]
+            # The item's last link may be what it started from. Older ones are of no more use.
+            for link in [link for link in chain if link[0] == item][:-1]:
+                chain.remove(link)
             self._set("file", path, pack({"chain": [*chain, (item, after)]}))
 
     def _chain(self, path: str) -> Chain:
@@ -117,12 +118,12 @@ class Ledger:
 
     def _get(self, kind: str, name: str) -> bytes | None:
         key = digest(self._workflow, kind, name)
-        return base64.b64decode(self.updates[key]) if key in self.updates else self._shelf.get(key)
+        return self.updates[key].encode("latin-1") if key in self.updates else self._shelf.get(key)
 
     def _set(self, kind: str, name: str, data: bytes) -> None:
-        self.updates[digest(self._workflow, kind, name)] = base64.b64encode(data).decode("ascii")
+        self.updates[digest(self._workflow, kind, name)] = data.decode("latin-1")
 
 
 def store_updates(shelf: Shelf, updates: dict[str, str]) -> None:
     for key, value in updates.items():
-        shelf.put(key, base64.b64decode(value))
+        shelf.put(key, value.encode("latin-1"))

@@ -14,14 +14,14 @@ from typing import Literal
 from pytest_dynworkflow.model.errors import ItemError, SetupError
 
 _KEYS = ("metric", "score", "value")
-_NUMBER = re.compile(r"(?<![\w.])[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
+_NUMBER = re.compile(r"(?<![\w.])[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan\b|inf\b)", re.I)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _TAIL_CHARACTERS = 100_000
 
 # After so many pairs the test is made, and measuring stops if chance explains it this easily.
-_LOOKS = ((10, 0.5), (20, 0.25), (40, 0.0))
+_LOOKS = ((10, 0.65), (20, 0.3), (40, 0.05), (60, 0.0))
 # For each look. So an edit that changes nothing passes less than once in a hundred times.
-_SIGNIFICANCE = 0.003
+_SIGNIFICANCE = 0.0035
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,8 +81,8 @@ def compare(
 ) -> Comparison:
     """Accept a candidate that gains at least `min_gain`, a share of the baseline, and more than 0.
 
-    A noisy metric is measured in 10 to 40 pairs, after one to warm up, and its gain must also
-    pass Wilcoxon's signed-rank test.
+    A noisy metric is measured in 10 to 60 pairs, after one to warm up, and its gain must also
+    pass the sign test.
     """
     if better not in ("lower", "higher"):
         raise SetupError(f"`better` must be 'lower' or 'higher', not {better!r}")
@@ -125,12 +125,7 @@ def _judge(
 
 
 def _chance(gains: list[float]) -> float:
-    """How often random signs would give the gains as high a rank sum. Exact, also with ties."""
-    sizes = [abs(gain) for gain in gains if gain]
-    # Twice the mean rank, to stay with whole numbers.
-    ranks = {size: 2 * sum(s < size for s in sizes) + sizes.count(size) + 1 for size in sizes}
-    ways = [1]
-    for size in sizes:
-        padding = [0] * ranks[size]
-        ways = [a + b for a, b in zip(ways + padding, padding + ways, strict=True)]
-    return sum(ways[sum(ranks[gain] for gain in gains if gain > 0) :]) / sum(ways)
+    """How often a coin would win as many pairs. Sizes do not count, so neither do outliers."""
+    wins, decided = sum(gain > 0 for gain in gains), sum(gain != 0 for gain in gains)
+    ways = sum(math.comb(decided, count) for count in range(wins, decided + 1))
+    return ways / (1 << decided)

@@ -1,10 +1,11 @@
-"""How landings are stored: versioned JSON that carries the file contents it needs."""
+"""How landings are stored: versioned JSON that carries the file contents it needs.
+
+Nothing is compressed or encoded, as the journal must be able to find secrets in it.
+"""
 
 from __future__ import annotations
 
-import base64
 import json
-import zlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,27 +16,28 @@ _VERSION = 1
 
 
 def pack(fields: dict[str, Any]) -> bytes:
-    return zlib.compress(json.dumps({"version": _VERSION, **fields}).encode("ascii"), 1)
+    text = json.dumps({"version": _VERSION, **fields}, ensure_ascii=False)
+    return text.encode("utf-8", errors="surrogatepass")
 
 
 def unpack(data: bytes, what: str) -> dict[str, Any]:
     try:
-        fields: dict[str, Any] = json.loads(zlib.decompress(data))
-    except (zlib.error, ValueError) as error:
+        fields: dict[str, Any] = json.loads(data)
+    except ValueError as error:
         raise SetupError(f"{what} is damaged ({error}). Remove it.") from error
-    if fields["version"] != _VERSION:
+    if fields.pop("version") != _VERSION:
         raise SetupError(f"{what} was written by a newer pytest-dynworkflow. Upgrade this one.")
     return fields
 
 
 def contents_of(objects: Objects, entries: Iterable[Entry | None]) -> list[str]:
     blobs = sorted({entry.blob for entry in entries if entry})
-    return [base64.b64encode(objects.get(blob)).decode("ascii") for blob in blobs]
+    return [objects.get(blob).decode("latin-1") for blob in blobs]
 
 
 def load_contents(objects: Objects, contents: list[str]) -> None:
     for content in contents:
-        objects.put(base64.b64decode(content))
+        objects.put(content.encode("latin-1"))
 
 
 def entry_from(value: list[Any] | None) -> Entry | None:

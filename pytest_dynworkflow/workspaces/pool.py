@@ -123,10 +123,10 @@ class Copy:
         with _explained():
             self.env = self._slot.prepare(snapshot.supplies)
             try:
-                self._slot.write(snapshot.files)
+                self._slot.reset(snapshot.files)
             except PermissionError:  # the last item took away our rights to a file or folder
                 remove(self.path)
-                self._slot.write(snapshot.files)
+                self._slot.reset(snapshot.files)
             self._pool.history.plant(self.path, snapshot.files)
 
     def mark(self) -> str:
@@ -144,7 +144,8 @@ class Copy:
             if since is None and self._token:
                 # Spares the lander this item's checks if it arrives at the very same tree.
                 self._store.note("tested", self._token, fingerprint(files))
-            return make_edit(self._store, self._files_at(since), files)
+            old = self._start.files if since is None else self._marks[since]
+            return make_edit(self._store, old, files)
 
     def apply(self, edit: Edit) -> bool:
         """False, with nothing changed, if it does not fit. True too if it is there already."""
@@ -152,20 +153,30 @@ class Copy:
             files = self._slot.read()
             writes = outcome(merge(self._store, read_edit(self._store, edit, files.get), files.get))
             result = overlaid(files, writes)
-            folders = (
-                {parent for path in result for parent in parents(path)}
-                if (writes.keys() - files.keys())
-                else set()
-            )
-            if folders.isdisjoint(result):
-                self._slot.write(result)
+            new = writes.keys() - files.keys()
+            if not new or result.keys().isdisjoint(p for path in result for p in parents(path)):
+                self._slot.change(files, writes)
                 return True
         return False
 
     def restore(self, mark: str | None = None) -> None:
-        """Go back to a mark, or to the start. Ignored files made since then go too."""
+        """Go back to a mark, keeping ignored files; or to the very start, without them."""
         with _explained():
-            self._slot.write(self._files_at(mark))
+            if mark is None:
+                self._slot.reset(self._start.files)
+            else:
+                files = self._slot.read()
+                self._slot.change(files, outcome(differences(files, self._marks[mark])))
+
+    def ignored_writes(self) -> list[str]:
+        """Files that were written here but are no part of the edit, as git ignores them."""
+        with _explained():
+            return self._slot.ignored_writes()
+
+    @property
+    def too_large(self) -> list[str]:
+        """The user's ignored files and folders that this copy lacks."""
+        return self._start.supplies.too_large
 
     @contextmanager
     def at_start(self) -> Iterator[Copy]:
@@ -187,9 +198,6 @@ class Copy:
         if not self._released:
             self._released = True
             self._pool.give_back(self._slot)
-
-    def _files_at(self, mark: str | None) -> Files:
-        return self._start.files if mark is None else self._marks[mark]
 
 
 @contextmanager

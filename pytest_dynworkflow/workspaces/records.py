@@ -27,7 +27,7 @@ class Record:
     """Whatever the steps overwrite."""
     permissions: dict[str, int] = field(default_factory=dict)
     ledger: dict[str, str] = field(default_factory=dict)
-    """What goes into the ledger once the files are written, in base64."""
+    """What goes into the ledger once the files are written, as Latin-1."""
 
     @property
     def changes(self) -> Changes:
@@ -41,7 +41,6 @@ class Record:
     @classmethod
     def load(cls, path: Path) -> Record:
         fields = unpack(path.read_bytes(), str(path))
-        del fields["version"]
         fields["steps"] = [(item, changes_from(changes)) for item, changes in fields["steps"]]
         return cls(**fields)
 

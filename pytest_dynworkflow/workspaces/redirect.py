@@ -46,8 +46,6 @@ class Redirect:
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         """Catches the finders of other build backends, and links into the original."""
-        if path is not None:  # its package has been through here
-            return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
             if spec is None:

@@ -8,10 +8,19 @@ from pathlib import Path
 from pytest_dynworkflow.workspaces import redirect
 from pytest_dynworkflow.workspaces.disk import Disk, Layout
 from pytest_dynworkflow.workspaces.ignores import is_byproduct, is_installed, name_of
-from pytest_dynworkflow.workspaces.objects import LINK, Files, differences
+from pytest_dynworkflow.workspaces.objects import (
+    LINK,
+    Entry,
+    Files,
+    Wanted,
+    differences,
+    outcome,
+    overlaid,
+    parents,
+)
 from pytest_dynworkflow.workspaces.source import Source
 from pytest_dynworkflow.workspaces.store import remove
-from pytest_dynworkflow.workspaces.supplies import Supplies
+from pytest_dynworkflow.workspaces.supplies import Supplies, lend_hoisted
 
 # Build outputs must look older than every source, or make and its kin would trust them.
 _LONG_AGO = 946_684_800
@@ -25,6 +34,7 @@ class Slot:
         self.path.mkdir(parents=True)
         self._site.mkdir()
         source.ignores.mirror(self.path)
+        lend_hoisted(source.root, self.path, source.ignores.prefix.count("/"))
         self._disk = Disk(self.path, source.store.objects)
         self._layout = Layout(())
         self._files: Files = {}
@@ -65,32 +75,61 @@ class Slot:
             present = [path for path in present if path in self._files]
         return self._disk.read([*present, *(path for path in new if path[-1] != "/")])
 
-    def write(self, files: Files) -> None:
+    def ignored_writes(self) -> list[str]:
+        """New and changed files that git ignores, apart from caches and installed packages."""
+        present, extra = self._disk.survey(self._layout)
+        supplied = self._disk.read(path for path in present if path not in self._files)
+        _, stops = self._disk.expand(extra, self._stops)
+        new, _ = self._disk.expand(list(stops), self._generated)
+        changed = [path for path, entry in supplied.items() if entry != self._supplies.files[path]]
+        return sorted([*changed, *(path for path in new if path[-1] != "/")])
+
+    def reset(self, files: Files) -> None:
         """Leave exactly these files, the supplies, and the agent's repository."""
         if self.path.is_symlink() or not self.path.is_dir():
             remove(self.path)
             self.path.mkdir(parents=True)
-        wanted = self._supplies.files | files
-        if wanted.keys() != self._layout.paths:
-            self._layout = Layout(wanted)
-        self._files = files
+        wanted = self._expect(files)
         present, extra = self._disk.survey(self._layout)
         for path in extra:
             if path != ".git/":
                 remove(self.path / path)
-        for path, (_, entry) in differences(self._disk.read(present), wanted).items():
-            assert entry is not None
-            remove(self.path / path)
-            self._disk.create(path, entry)
-            if path not in files and entry.mode != LINK:
-                os.utime(self.path / path, (_LONG_AGO, _LONG_AGO))
+        for path, entry in outcome(differences(self._disk.read(present), wanted)).items():
+            if entry is not None:
+                self._put(path, entry)
         for path in self._supplies.empty_folders:
             if not self._disk.is_blocked(path):
                 (self.path / path).mkdir(parents=True, exist_ok=True)
 
-    def _stops(self, paths: list[str]) -> set[str]:
+    def change(self, files: Files, writes: Wanted) -> None:
+        """Change some of the files that `read` just gave. What builds have made stays."""
+        self._expect(overlaid(files, writes))
+        for path in writes.keys() & files.keys():
+            remove(self.path / path)
+            if writes[path] is None:
+                self._disk.prune(path)
+        for path, entry in writes.items():
+            if entry is not None:
+                for parent in filter(self._disk.entry, parents(path)):
+                    remove(self.path / parent)
+                self._put(path, entry)
+
+    def _expect(self, files: Files) -> Files:
+        self._files = files
+        wanted = self._supplies.files | files
+        if wanted.keys() != self._layout.paths:
+            self._layout = Layout(wanted)
+        return wanted
+
+    def _put(self, path: str, entry: Entry) -> None:
+        remove(self.path / path)
+        self._disk.create(path, entry, self._source.disk.permissions(path))
+        if path not in self._files and entry.mode != LINK:
+            os.utime(self.path / path, (_LONG_AGO, _LONG_AGO))
+
+    def _generated(self, paths: list[str]) -> set[str]:
         outside = tuple(path for path in self._supplies.outside if path[-1] == "/")
-        known = {
+        return {
             path
             for path in paths
             if is_byproduct(path)
@@ -99,6 +138,9 @@ class Slot:
             or self._source.project.is_output(path)
             or is_installed(self.path, path)
         }
+
+    def _stops(self, paths: list[str]) -> set[str]:
+        known = self._generated(paths)
         empty = self._supplies.empty_folders
         unknown = [
             path

@@ -30,6 +30,7 @@ class Starts:
         self._apply = apply
         self._after: dict[str, Sequence[str]] = {}
         self._accepted: dict[str, Changes] = {}
+        self._order: dict[str, int] = {}
         self._has_read_checkout = False
 
     def ledger(self) -> Ledger:
@@ -39,6 +40,7 @@ class Starts:
         """Items downstream of this one must have these changes."""
         with self.lock:
             self._accepted[item] = changes
+            self._order.setdefault(item, len(self._order))
 
     def base_for(
         self, item: str, rewind: Sequence[str], after: Sequence[str], remote: bool
@@ -90,27 +92,24 @@ class Starts:
             token=uuid.uuid4().hex,
         )
 
-    def _upstream(self, item: str) -> list[str]:
-        """The items with edits that this one comes after, in the order of those edits."""
+    def _upstream(self, item: str) -> set[str]:
         seen: set[str] = set()
         todo = set(self._after[item])
         while todo:
             seen |= todo
             todo = {name for known in todo for name in self._after.get(known, ())} - seen
-        return [name for name in self._accepted if name in seen] if seen else []
+        return seen
 
-    def _with(self, files: Overlay, upstream: list[str]) -> Overlay:
+    def _with(self, files: Overlay, upstream: set[str]) -> Overlay:
         """Add the upstream edits wherever the user's tree does not supply them."""
         source = self._pool.source
-        for name in upstream:
+
+        def current(path: str) -> Entry | None:
+            return files[path] if path in files else source.disk.entry(path)
+
+        for name in sorted(upstream & self._order.keys(), key=self._order.__getitem__):
             changes = self._accepted[name]
             if self._apply:
                 changes = {path: sides for path, sides in changes.items() if path in files}
-            files |= outcome(
-                merge(
-                    source.store,
-                    changes,
-                    lambda path: files[path] if path in files else source.disk.entry(path),
-                )
-            )
+            files.update(outcome(merge(source.store, changes, current)))
         return files

@@ -7,14 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pytest_dynworkflow.project.index import is_environment
 from pytest_dynworkflow.workspaces.disk import Disk
 from pytest_dynworkflow.workspaces.ignores import is_byproduct, is_installed, name_of
-from pytest_dynworkflow.workspaces.objects import LINK, Entry, Files, Objects, parents
+from pytest_dynworkflow.workspaces.objects import LINK, Entry, Files, Objects
 
 # An ignored file or folder is copied if it is small. A link would let builds write the original.
 MOST_FILES = 2_000
 MOST_BYTES = 64 << 20
-_VENDORED = ("vendor", "Pods", "deps")
 _WRITTEN_BY_TOOLS = (".cache", ".vite", ".vite-temp", ".tmp", ".lock")
 
 
@@ -24,6 +24,7 @@ class Supplies:
     """Small files, and links to each installed package."""
     outside: list[str] = field(default_factory=list)
     """Folders whose contents exist only in the user's tree."""
+    too_large: list[str] = field(default_factory=list)
     empty_folders: list[str] = field(default_factory=list)
 
 
@@ -33,13 +34,14 @@ def gather(disk: Disk, objects: Objects, ignored: set[str]) -> Supplies:
     if ".dynamic-workflows/" in ignored:  # may hold the scripts that agents.json names
         paths += disk.children(".dynamic-workflows/") - {".dynamic-workflows/runs/"}
     for path in paths:
-        if is_byproduct(path) or path.endswith(".log"):
+        if is_byproduct(path) or path.endswith(".log") or _is_in_cache(disk.root, path):
             supplies.outside.append(path)
-        elif path[-1] == "/" and (is_installed(disk.root, path) or name_of(path) in _VENDORED):
+        elif path[-1] == "/" and is_installed(disk.root, path):
             supplies.outside.append(path)
             _link_children(disk, objects, path, supplies)
         elif (small := _small_files(disk, path)) is None:
             supplies.outside.append(path)
+            supplies.too_large.append(path)
         else:
             for name in small:
                 with suppress(PermissionError):
@@ -48,6 +50,17 @@ def gather(disk: Disk, objects: Objects, ignored: set[str]) -> Supplies:
                     else:
                         supplies.files.update(disk.read([name]))
     return supplies
+
+
+def lend_hoisted(root: Path, copy: Path, depth: int) -> None:
+    """Node also looks for packages in the folders above a project, up to its repository's top."""
+    for original, folder in zip(root.parents[:depth], copy.parents, strict=False):
+        modules = original / "node_modules"
+        for path in [*modules.glob("[!@]*"), *modules.glob("@*/*")]:
+            link = folder / path.relative_to(original)
+            link.parent.mkdir(parents=True, exist_ok=True)
+            real = Path(os.path.realpath(path))
+            link.symlink_to(copy / real.relative_to(root) if real.is_relative_to(root) else real)
 
 
 def _link_children(disk: Disk, objects: Objects, folder: str, supplies: Supplies) -> None:
@@ -77,9 +90,12 @@ def _link(objects: Objects, target: str) -> Entry:
     return Entry(LINK, objects.put(os.fsencode(target)))
 
 
+def _is_in_cache(root: Path, path: str) -> bool:
+    folder = root / path.rpartition("/")[0]
+    return (folder / "CACHEDIR.TAG").exists() and not is_environment(folder)
+
+
 def _small_files(disk: Disk, top: str) -> list[str] | None:
-    if any((disk.root / folder / "CACHEDIR.TAG").exists() for folder in parents(top)[-1:]):
-        return None
     paths = [top]
     size = 0
     for path in paths:

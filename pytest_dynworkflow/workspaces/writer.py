@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import glob
 import os
-import stat
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 from pytest_dynworkflow.workspaces.disk import Disk
-from pytest_dynworkflow.workspaces.objects import EXECUTABLE, LINK, Changes, Entry, digest, parents
+from pytest_dynworkflow.workspaces.objects import LINK, Changes, Entry, digest, parents
 from pytest_dynworkflow.workspaces.packing import contents_of, load_contents
 from pytest_dynworkflow.workspaces.patches import Conflict
 from pytest_dynworkflow.workspaces.records import Record, Records
@@ -36,13 +35,14 @@ class Writer:
         record.contents = contents_of(self._store.objects, overwritten)
         for path, (before, _) in changes.items():
             self._expect(path, before)
-            if before is not None and before.mode != LINK:
-                record.permissions[path] = stat.S_IMODE((self.disk.root / path).lstat().st_mode)
+            if (permissions := self.disk.permissions(path)) is not None:
+                record.permissions[path] = permissions
         pending = self.records.begin(record)
         with self._own_edit(sorted(changes)):
             try:
                 self._replace(changes, record.permissions, pending)
             except (OSError, Conflict):
+                self._tidy(record, pending)
                 self._roll_back(record, pending)
                 raise
         return pending
@@ -53,6 +53,7 @@ class Writer:
         for pending in self.records.pending():
             record = Record.load(pending)
             changes = record.changes
+            self._tidy(record, pending)
             if all(self.disk.entry(path) != before for path, (before, _) in changes.items()):
                 finish(record, pending)
                 continue
@@ -65,12 +66,15 @@ class Writer:
             notices.append(notice)
         return notices
 
+    def _tidy(self, record: Record, pending: Path) -> None:
+        for path in record.changes:
+            for scratch in self._scratches(path, pending):
+                (self.disk.root / scratch).unlink(missing_ok=True)
+
     def _roll_back(self, record: Record, pending: Path) -> list[str]:
         back: Changes = {}
         kept = []
         for path, (before, after) in record.changes.items():
-            for scratch in self._scratches(path, pending):
-                (self.disk.root / scratch).unlink(missing_ok=True)
             now = self.disk.entry(path)
             if now == after:
                 back[path] = after, before
@@ -90,7 +94,7 @@ class Writer:
             self._store.note("landed", path, after)
             if after is not None:
                 staged[path] = self._scratches(path, pending)[-1]
-                self.disk.create(staged[path], after, _permissions(permissions.get(path), after))
+                self.disk.create(staged[path], after, permissions.get(path))
                 if after.mode != LINK:
                     _sync(root / staged[path])
         for path in changes.keys() - staged.keys():
@@ -119,13 +123,6 @@ class Writer:
     def _expect(self, path: str, entry: Entry | None) -> None:
         if self.disk.entry(path) != entry:
             raise Conflict(f"{path} changed while the edit was landing")
-
-
-def _permissions(old: int | None, entry: Entry) -> int | None:
-    """A file keeps who may read and write it."""
-    if old is None or bool(old & stat.S_IXUSR) == (entry.mode == EXECUTABLE):
-        return old
-    return old | (old & 0o444) >> 2 if entry.mode == EXECUTABLE else old & ~0o111
 
 
 def _sync(path: Path) -> None:
