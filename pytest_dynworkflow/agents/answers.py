@@ -113,8 +113,8 @@ def _from_json_schema(text: str) -> AnswerType:
     try:
         draft.check_schema(schema)
     except jsonschema.SchemaError as error:
-        reason = jsonschema.exceptions.best_match([error])
-        raise SetupError(f"invalid schema at {reason.json_path}: {reason.message}") from error
+        reason = (error.context or [error])[0].message
+        raise SetupError(f"invalid schema at {error.json_path}: {reason}") from error
     _check_references(schema)
     # An empty registry, because the default one fetches a remote $ref.
     validator = draft(schema, registry=referencing.Registry(), format_checker=draft.FORMAT_CHECKER)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import concurrent.futures
+import dataclasses
 import os
 import threading
 from collections.abc import Callable
@@ -16,6 +17,7 @@ from pydantic_ai.models import Model, infer_model
 from pydantic_ai.providers import Provider, infer_provider_class
 from pydantic_ai.settings import ModelSettings
 
+from pytest_dynworkflow.agents.clis.failures import classify
 from pytest_dynworkflow.model.calls import AgentSpec, Cause, Failure, Reply, Request, Trace, Usage
 from pytest_dynworkflow.processes.cancel import Cancel
 
@@ -151,8 +153,12 @@ def _settings(request: Request) -> ModelSettings:
 
 
 def _failure(error: Exception) -> Failure:
-    cause = next((cause for kind, cause in _CAUSES.items() if isinstance(error, kind)), "crash")
-    return Failure(cause, str(error)[:1000] or repr(error), getattr(error, "retry_after", None))
+    status, wait = getattr(error, "status_code", None), getattr(error, "retry_after", None)
+    by_text = classify(str(error) or repr(error), status, retry_after=wait)
+    for kind, cause in _CAUSES.items():
+        if isinstance(error, kind):
+            return dataclasses.replace(by_text, cause=cause)
+    return by_text
 
 
 def _reply(request: Request, response: ModelResponse) -> Reply:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 from importlib.metadata import EntryPoint, entry_points
+from typing import cast
 
 from pytest_dynworkflow.agents.preset import ENTRY_POINT_GROUP, Preset, Traits
 from pytest_dynworkflow.model.errors import SetupError
@@ -30,10 +31,9 @@ def preset_names() -> list[str]:
 @functools.cache
 def preset_class(name: str) -> type[Preset]:
     """Raises SetupError if there is no such preset, or its package is broken."""
-    found: type[Preset]
     if name in BUILT_IN:
-        found = importlib.import_module(f"pytest_dynworkflow.agents.presets.{name}").PRESET
-        return found
+        module = importlib.import_module(f"pytest_dynworkflow.agents.presets.{name}")
+        return cast(type[Preset], module.PRESET)
     if name not in _added():
         raise SetupError(f"unknown preset {name!r}; presets: {', '.join(preset_names())}")
     point = _added()[name]
@@ -43,7 +43,7 @@ def preset_class(name: str) -> type[Preset]:
         raise SetupError(f"preset {name!r} ({point.value}) cannot be loaded: {error!r}") from error
     if not isinstance(getattr(found, "traits", None), Traits):
         raise SetupError(f"preset {name!r} ({point.value}) needs a class attribute `traits`")
-    return found
+    return cast(type[Preset], found)
 
 
 def traits_of(name: str) -> Traits:

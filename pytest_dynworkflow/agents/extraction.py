@@ -157,11 +157,13 @@ def _closing(text: str, start: int, survey: _Survey) -> int | None:
 
 
 def _says_enough(value: Any, before: str) -> bool:
-    if _is_hollow(value) and not isinstance(value, dict):
-        return False
-    if isinstance(value, dict) or any(isinstance(each, dict) for each in value):
-        return bool(value)
     announced = before.rstrip(" `*").endswith(":") or before.endswith("\n")
+    if isinstance(value, dict):
+        return bool(value) and (announced or any(value.values()) or not _is_hollow(value))
+    if _is_hollow(value):
+        return False
+    if any(isinstance(each, dict) for each in value):
+        return True
     return announced and (len(value) > 1 or isinstance(value[0], str))
 
 

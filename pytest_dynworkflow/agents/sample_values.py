@@ -115,9 +115,9 @@ class Sampler:
         if schema.get("format") in _FORMATS:
             return _FORMATS[schema["format"]]
         if "pattern" in schema:
-            import rstr
+            from rstr.xeger import Xeger
 
-            maker = rstr.Rstr(random.Random(rank))
+            maker = Xeger(random.Random(rank))
             for _ in range(200):
                 if shortest <= len(text := maker.xeger(schema["pattern"])) <= longest:
                     return text

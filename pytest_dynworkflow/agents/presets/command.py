@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import errno
+import functools
 import json
 import re
 import sys
@@ -12,10 +13,11 @@ import tempfile
 from pathlib import Path
 from typing import ClassVar
 
+from pytest_dynworkflow.agents.clis.failures import classify
 from pytest_dynworkflow.agents.command_line import command_for, placeholders, prepare, prints
 from pytest_dynworkflow.agents.extraction import InvalidAnswer, find_json
 from pytest_dynworkflow.agents.preset import OnActivity, Traits
-from pytest_dynworkflow.agents.schema_forms import with_schema
+from pytest_dynworkflow.agents.schema_forms import tool_form, with_schema
 from pytest_dynworkflow.model.calls import UNTRACED, Cause, Failure, Reply, Request
 from pytest_dynworkflow.processes.cancel import Cancel
 from pytest_dynworkflow.processes.run import OUTPUT_LIMIT, Finished, run_process
@@ -31,9 +33,7 @@ _PLAIN_CAUSES: dict[Cause, str] = {
     "overload": rf"overloaded|service unavailable|{_STATUS}(?:503|529)\b",
     "too long": r"context[ _](?:length|window)|prompt is too long",
 }
-_RETRY_AFTER = (
-    r"(?:retry[ -]after|try again in)\W{0,3}(\d{1,6}(?:\.\d+)?) ?(?:s|sec|seconds)?\b(?! ?[mh])"
-)
+_RETRY_AFTER = r"retry[ -]after\W{0,3}(\d{1,6})\b"
 _SIGNATURES = {
     "claude": r'"type"\s*:\s*"result"',
     "codex": r'"type"\s*:\s*"(?:thread|turn|item)\.(?:started|completed|failed)"',
@@ -46,55 +46,70 @@ class Command:
     def run(
         self, request: Request, env: dict[str, str], cancel: Cancel, on_activity: OnActivity
     ) -> Reply:
-        spec = request.agent
-        command = command_for(spec, has_schema=request.schema is not None)
+        spec, schema = request.agent, request.schema
+        command = command_for(spec, has_schema=schema is not None)
         if command is None:
             message = f'{spec.name} has only a "schemaCommand"; a call without a schema needs more'
             return Reply(failure=Failure("crash", message))
-        values = {"python": sys.executable, "model": spec.model, "effort": spec.effort}
         wanted = placeholders(command)
-        prompt = request.prompt
-        if request.schema is not None and "schema" in wanted:
-            values["schema"] = json.dumps(request.schema, separators=(",", ":"))
-        elif request.schema is not None:
-            prompt = with_schema(prompt, request.schema)
+        given = {"python": sys.executable, "model": spec.model, "effort": spec.effort}
+        values = {name: value for name, value in given.items() if value is not None}
+        prompt, form = request.prompt, None
+        if schema is not None and "schema" in wanted:
+            # `claude --json-schema` takes no list at the top, and no tuples.
+            form = tool_form(schema) if prints(spec) == "claude-json" else None
+            values["schema"] = json.dumps(form.schema if form else schema, separators=(",", ":"))
+        elif schema is not None:
+            prompt = with_schema(prompt, schema)
+        if missing := sorted(wanted - {*values, "promptFile"}):
+            message = f"the command of {spec.name} has {{{missing[0]}}}, but this call has none"
+            return Reply(failure=Failure("crash", message))
         if spec.system_prompt:
             prompt = f"{spec.system_prompt}\n\n{prompt}"
-        stdin = prompt.encode("utf-8", "backslashreplace")
-        with contextlib.ExitStack() as cleanup:
-            if spec.input == "file":
-                folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="dynworkflow-"))
-                file = Path(folder, "prompt.md")
-                file.write_bytes(stdin)
-                values["promptFile"], stdin = str(file), b""
-            known = {name: value for name, value in values.items() if value is not None}
-            if missing := sorted(wanted - known.keys()):
-                message = f"the command of {spec.name} has {{{missing[0]}}}, but this call has none"
-                return Reply(failure=Failure("crash", message))
-            cwd = Path(request.root, spec.cwd or "")
-            argv, variables = prepare(command, spec, known, cwd)
-
-            def start(argv: list[str] | str) -> Finished:
-                return run_process(
-                    argv,
-                    cwd=cwd,
-                    env=env | variables,
-                    timeout=request.timeout,
-                    stdin=stdin,
-                    cancel=cancel,
-                )
-
-            try:
-                finished = start(argv)
-            except OSError as error:
-                if error.errno != errno.ENOEXEC or sys.platform == "win32":
-                    raise
-                # As in a shell, a script without a #! line is a shell script.
-                finished = start(["/bin/sh", "-c", '"$@"', "sh", *argv])
-        return _reply(request, finished)
+        reply = _reply(request, _run(request, command, values, prompt, env, cancel))
+        if form and reply.failure is None:
+            reply = dataclasses.replace(reply, text=form.restore(reply.text))
+        if spec.model and "model" not in wanted and spec.model not in str([command, spec.args]):
+            notice = f"the command of {spec.name} has no {{model}}, so it does not get {spec.model}"
+            reply = dataclasses.replace(reply, notice=notice)
+        return reply
 
     def close(self) -> None:
         """Nothing is kept between calls."""
+
+
+def _run(
+    request: Request,
+    command: list[str] | str,
+    values: dict[str, str],
+    prompt: str,
+    env: dict[str, str],
+    cancel: Cancel,
+) -> Finished:
+    stdin = prompt.encode("utf-8", "backslashreplace")
+    cwd = Path(request.root, request.agent.cwd or "")
+    with contextlib.ExitStack() as cleanup:
+        if request.agent.input == "file":
+            folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="dynworkflow-"))
+            file = Path(folder, "prompt.md")
+            file.write_bytes(stdin)
+            values, stdin = values | {"promptFile": str(file)}, b""
+        argv, variables = prepare(command, request.agent, values, cwd)
+        start = functools.partial(
+            run_process,
+            cwd=cwd,
+            env=env | variables,
+            timeout=request.timeout,
+            stdin=stdin,
+            cancel=cancel,
+        )
+        try:
+            return start(argv)
+        except OSError as error:
+            if error.errno != errno.ENOEXEC or sys.platform == "win32":
+                raise
+            # As in a shell, a script without a #! line is a shell script.
+            return start(["/bin/sh", "-c", '"$@"', "sh", *argv])
 
 
 def _reply(request: Request, finished: Finished) -> Reply:
@@ -149,11 +164,12 @@ def _exit_failure(name: str, exit_code: int | None, output: str) -> Failure:
     # The indented lines of a traceback quote source code, which proves nothing.
     said = "\n".join(line for line in last_words.splitlines() if not line.startswith("  "))
     causes = (cause for cause, words in _PLAIN_CAUSES.items() if re.search(words, said, re.I))
-    wait = re.search(_RETRY_AFTER, said, re.I)
+    header = re.search(_RETRY_AFTER, said, re.I)
+    wait = classify(said).retry_after or (float(header[1]) if header else None)
     signal = -(exit_code or 0)
     how = f"was ended by signal {signal}" if signal > 0 else f"exited with code {exit_code}"
     message = f"{name} {how}: {last_words}" if last_words else f"{name} {how}"
-    return Failure(next(causes, "crash"), message, float(wait[1]) if wait else None)
+    return Failure(next(causes, "crash"), message, wait)
 
 
 PRESET = Command
