@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import sys
 import time
+from typing import NamedTuple
 
 from pytest_dynworkflow.project.contents import Stamp
 
 _LINUX_REALTIME_COARSE = 5
 _SECOND_NS = 1_000_000_000
+_LONGEST_TICK_NS = 20_000_000
 
 
 def now() -> int:
@@ -24,6 +26,21 @@ def next_tick() -> int:
     while start - _SECOND_NS < (tick := now()) <= start:
         time.sleep(0.0005)
     return tick
+
+
+class Start(NamedTuple):
+    """When work began. A file time from `tick` up to `moment` may lie before that or after."""
+
+    tick: int
+    moment: int
+
+    @classmethod
+    def now(cls) -> Start:
+        return cls(now(), time.time_ns())
+
+    def first_that_counts(self) -> int:
+        """A step may write a file and ask at once. Only an instant agent reads within that tick."""
+        return self.moment if time.time_ns() - self.moment > _LONGEST_TICK_NS else self.tick
 
 
 def touched_at(stamp: Stamp) -> int:

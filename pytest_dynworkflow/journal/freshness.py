@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 import posixpath
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pytest_dynworkflow.journal.clock import Start
 from pytest_dynworkflow.journal.grounds import Grounds
 from pytest_dynworkflow.journal.own_edits import OwnEdits
 from pytest_dynworkflow.journal.scopes import WHOLE, Scope
@@ -30,6 +32,11 @@ class Outset:
     """What was named, in a form that is the same wherever the project lies."""
     touches: dict[str, int] = field(default_factory=dict)
     follows_searches: bool = False
+    checked: bool = False
+    """The tree was checked just before the start, so a time that has moved since is later."""
+
+    def tree_start(self, start: Start) -> int:
+        return start.tick if self.checked else start.first_that_counts()
 
 
 class Freshness:
@@ -40,6 +47,7 @@ class Freshness:
         self._own = own
         self._watcher = watcher
         self._unlisted = Unlisted(project, watcher)
+        self._found_missing: set[str] = set()
 
     def begin(self, watch: Watch) -> Outset:
         outset = Outset(follows_searches=watch.inputs is None)
@@ -60,11 +68,17 @@ class Freshness:
                     grounds.unlisted.append((scope, self._unlisted.state(scope)[0]))
             outset.names.append(f"/{content}" if os.path.isabs(path) else path)  # noqa: PTH117
         if outset.follows_searches:
-            outset.names.append("*")
+            outset.names.append("\0")
         return outset
 
     def finish(
-        self, outset: Outset, trace: Trace, start: int, *, copied: bool, made: Collection[str] = ()
+        self,
+        outset: Outset,
+        trace: Trace,
+        start: Start,
+        *,
+        copied: bool,
+        made: Collection[str] = (),
     ) -> Grounds:
         """`copied`: the work saw the files as they were at `start`, before the outset was taken.
 
@@ -73,9 +87,11 @@ class Freshness:
         before = outset.grounds
         grounds = Grounds(dict(before.files), list(before.outside), list(before.scopes))
         grounds.unlisted += before.unlisted
-        for path, touched in outset.touches.items():
-            was_there = before.files.get(path) != MISSING
-            if self._read(path)[1] != touched or (copied and was_there and touched >= start):
+        late, late_in_tree = start.first_that_counts(), outset.tree_start(start)
+        for path, touched_before in outset.touches.items():
+            content, touched = self._read(path)
+            unchanged = self._own.same("disk", path, before.files.get(path, content), content)
+            if not unchanged or touched != touched_before or (copied and touched >= late):
                 grounds.spoiled = path
         files = {*map(self._clean, trace.files)}
         if outset.follows_searches:
@@ -90,11 +106,11 @@ class Freshness:
                 continue
             self._add_file(grounds, path, content)
             if content == MISSING and path not in made:
-                touched = self._deleted_at(path, start, scanned=outset.follows_searches)
-            if touched >= start:
+                touched = self._deleted_at(path, late_in_tree, scanned=outset.follows_searches)
+            if touched >= late or (touched >= late_in_tree and self._is_listed(path, start.tick)):
                 grounds.spoiled = path
         if grounds.scopes:
-            self._add_tree(grounds, start)
+            self._add_tree(grounds, late_in_tree, late)
         return grounds
 
     def why_not(self, grounds: Grounds) -> str | None:
@@ -145,7 +161,7 @@ class Freshness:
                 grounds.unlisted.append((scope, self._unlisted.state(scope)[0]))
         return []
 
-    def _add_tree(self, grounds: Grounds, start: int) -> None:
+    def _add_tree(self, grounds: Grounds, start: int, late: int) -> None:
         if WHOLE in grounds.scopes:
             grounds.scopes = [WHOLE]
         tree = self._watcher.tree()
@@ -154,16 +170,33 @@ class Freshness:
         grounds.spoiled = grounds.spoiled or self._watcher.touched_since(start, grounds.scopes)
         for scope, digest in grounds.unlisted:
             present, touched = self._unlisted.state(scope)
-            if present != digest or touched >= start:
+            if present != digest or touched >= late:
                 grounds.spoiled = _name_of(scope)
 
     def _deleted_at(self, path: str, start: int, *, scanned: bool) -> int:
-        """The latest that a missing file can have gone. Its folder's time is a rough bound."""
+        """When a missing file may have gone, or 0 if nothing suggests that it was there."""
+        if os.path.isabs(path):  # noqa: PTH117
+            return 0
         bound = self._own.touched_at(path, None)
-        if bound < start or not scanned:
-            return bound
-        listed = path in self._watcher.tree().ids
-        return bound if listed or self._watcher.was_touched(path, start) else 0
+        if bound < start:
+            self._found_missing.add(path)
+            return 0
+        if scanned:
+            return bound if self._is_listed(path, start) else 0
+        return 0 if path in self._found_missing or self._has_new_output(path, bound) else bound
+
+    def _is_listed(self, path: str, start: int) -> bool:
+        """Is it in the tree, or was it until `start`?"""
+        return path in self._watcher.tree().ids or self._watcher.was_touched(path, start)
+
+    def _has_new_output(self, path: str, since: int) -> bool:
+        """Does a cache or a log that appeared beside the path explain its folder's time?"""
+        folder = posixpath.dirname(path)
+        with suppress(OSError):
+            beside = [posixpath.join(folder, p.name) for p in Path(self._root, folder).iterdir()]
+            outputs = [p for p in beside if any(map(self._project.is_output, (p, f"{p}/")))]
+            return any(self._own.written_at(p, self._own.stamp(p)) >= since for p in outputs)
+        return False
 
     def _content(self, path: str) -> str:
         return self._project.contents.read(posixpath.join(self._root, path))[0]

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from pytest_dynworkflow.journal import clock
-from pytest_dynworkflow.journal.answers import Answers, Row, digest, key_digest
+from pytest_dynworkflow.journal.answers import Answers, Row, Stored, digest, key_digest
+from pytest_dynworkflow.journal.clock import Start
 from pytest_dynworkflow.journal.database import files_of, today
 from pytest_dynworkflow.journal.freshness import Freshness, Outset
 from pytest_dynworkflow.journal.grounds import Grounds
@@ -30,7 +30,7 @@ class Ticket:
 
     key: CallKey
     outset: Outset
-    start: int
+    start: Start
     copied: bool
     fresh: bool
 
@@ -45,7 +45,7 @@ class Lookup:
 
 @dataclass(slots=True)
 class _OpenItem:
-    start: int
+    start: Start
     calls: dict[bytes, Grounds] = field(default_factory=dict)
     paid: bool = False
 
@@ -79,29 +79,22 @@ class Memory:
             item, call = digest(key.workflow, key.item), key_digest(key)
             calls = self._item(key.item).calls
             outset = self._freshness.begin(watch)
-            answer, why = None, "asked afresh" if fresh else ""
-            for stored in self._answers.of(item, call):
-                if fresh:
-                    break
-                if stored is None:
-                    reason: str | None = "a secret in the answer changed"
-                else:
-                    reason = self._freshness.why_not(stored.grounds)
-                    if reason is None and stored.names != outset.names:
-                        reason = "inputs changed"
-                    if reason is None:
-                        answer, why, calls[call] = stored.answer, "", stored.grounds
-                        if stored.used != today():
-                            self._marks.append(Answers.mark_used(stored.row))
-                        break
-                why = why or reason or ""
-            if answer is None:
+            stored, why = self._find(item, call, outset.names, fresh)
+            if stored is not None:
+                calls[call] = stored.grounds
+                if stored.used != today():
+                    self._marks.append(Answers.mark_used(stored.row))
+            else:
                 why = why or self._answers.why_new(item, key, calls)
                 calls[call] = Grounds(outset.grounds.files, outset.grounds.outside)
                 if outset.follows_searches or outset.grounds.scopes:
                     self._watcher.tree()  # a file that is deleted during the call leaves no time
-            start = clock.now() if watch.since is None else int(watch.since * 1e9)
-            return Lookup(answer, why, Ticket(key, outset, start, watch.since is not None, fresh))
+            outset.checked = self._watcher.is_current
+            start = Start.now()
+            if watch.since is not None:
+                start = Start(int(watch.since * 1e9), int(watch.since * 1e9))
+            ticket = Ticket(key, outset, start, watch.since is not None, fresh)
+            return Lookup(None if stored is None else stored.answer, why, ticket)
 
     def record(self, ticket: Ticket, answer: Answer, trace: Trace) -> None:
         """Once this returns, a kill cannot lose the answer. Raises JournalFailed on a full disk."""
@@ -116,7 +109,7 @@ class Memory:
             item = self._item(key.item)
             item.calls[row[1]], item.paid = grounds, True
             if grounds.scopes and grounds.spoiled is None and not self._watcher.is_current:
-                self._unsettled_answers.append((row, ticket.start, grounds))
+                self._unsettled_answers.append((row, outset.tree_start(ticket.start), grounds))
 
     def observe(self) -> None:
         """Make sure that the project has been scanned once.
@@ -175,22 +168,18 @@ class Memory:
             self._watcher.expire()
             place, stored = digest(self._workflow, item), self._items.get(item)
             calls = self._answers.keys_of(place) if stored is None else stored.calls
-            holds = [
-                any(
-                    a and not self._freshness.why_not(a.grounds) for a in self._answers.of(place, c)
-                )
-                for c in calls
-            ]
-            return sum(holds), len(calls)
+            return sum(self._find(place, call)[0] is not None for call in calls), len(calls)
 
     @contextmanager
-    def own_edit(self, files: list[str]) -> Iterator[None]:
-        """Wrap the write of a landing, so that it never counts as a change.
+    def own_edit(
+        self, files: list[str], after: Mapping[str, str | None] | None = None
+    ) -> Iterator[None]:
+        """Wrap the write of a landing, so that it never counts as a change. Look-ups wait.
 
-        Look-ups wait meanwhile. If a kill cuts it short, the next run wraps the same files again
-        before its first item, having made sure that each is as the landing found or left it.
+        `after` gives the blob id of the bytes that each file is to get, or None for a deletion.
+        After a kill inside the block, only that can tell this edit from a later one of the user's.
         """
-        with self._lock, self._own.writing(files):
+        with self._lock, self._own.writing(files, after or {}):
             self._watcher.follow(files)
             yield
 
@@ -201,11 +190,28 @@ class Memory:
             marks, self._marks = self._marks, []
             self._journal.write_all(marks)
 
+    def _find(
+        self, item: bytes, call: bytes, names: list[str] | None = None, fresh: bool = False
+    ) -> tuple[Stored | None, str]:
+        """The newest answer that holds, or else why the newest one does not."""
+        reasons = []
+        for stored in self._answers.of(item, call):
+            if fresh:
+                break  # but only now, so that the new answer is dated after this one
+            if stored is None:
+                reasons.append("a secret in the answer changed")
+            elif why := self._freshness.why_not(stored.grounds):
+                reasons.append(why)
+            elif names is not None and names != stored.names:
+                reasons.append("inputs changed")
+            else:
+                return stored, ""
+        return None, "asked afresh" if fresh else next(iter(reasons), "")
+
     def _item(self, name: str) -> _OpenItem:
-        self._own.repairing = False
         item = self._open.get(name)
         if item is None:
-            item = self._open[name] = _OpenItem(clock.now())
+            item = self._open[name] = _OpenItem(Start.now())
         return item
 
     def _settle(self, touched: dict[str, int]) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import posixpath
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Literal
 
@@ -18,8 +18,12 @@ from pytest_dynworkflow.project.tree import Project
 Kind = Literal["disk", "git"]
 """Named files are known by their bytes on disk, scanned ones by what git would store."""
 
-# Stands for the id after an edit while the edit is being written.
+_KINDS = ("disk", "git")
+
+# While an edit is being written, its rows have this for the id after it. One more row, of the kind
+# _EXPECTED, then holds the id on disk that will show that the write got to its end.
 _WRITING = ""
+_EXPECTED = "expected"
 _PUT = "INSERT OR REPLACE INTO edits VALUES (?, ?, ?, ?, ?, ?)"
 _FINISH = f"DELETE FROM edits WHERE workflow = ? AND path = ? AND after = '{_WRITING}'"
 
@@ -35,9 +39,8 @@ class OwnEdits:
             (kind, to_text(path), after): origin
             for kind, path, after, origin in journal.read(query, (self._workflow,))
         }
-        self.repairing = True
-        """Until the run's first item, an edit is the repair of one that a kill cut short."""
         self._excused: dict[str, tuple[Stamp | None, int]] = {}
+        self._finish_cut_short()
 
     def same(self, kind: Kind, path: str, old: str, new: str) -> bool:
         """Do two states of a file differ by own edits at most?"""
@@ -67,46 +70,67 @@ class OwnEdits:
             return None
 
     @contextmanager
-    def writing(self, files: list[str]) -> Iterator[None]:
-        before = self._ids(files, self._project.scan_only(files))
-        origins = {
-            (kind, path): self._origin_before(kind, path, content)
-            for (kind, path), content in before.items()
-        }
+    def writing(self, files: list[str], expected: Mapping[str, str | None]) -> Iterator[None]:
+        in_git = self._project.scan_only(files)
+        before = {path: self._on_disk(path) for path in files}
+        origins = {("disk", path): self._origin("disk", path, before[path]) for path in files}
+        origins |= {("git", p): self._origin("git", p, in_git.get(p, MISSING)) for p in files}
         touches = {p: self.written_at(p, self.stamp(p)) for p in (*files, *folders_above(files))}
-        self._journal.write_all(self._put(*place, _WRITING, old) for place, old in origins.items())
+        begun = [self._put(*place, _WRITING, origin) for place, origin in origins.items()]
+        self._journal.write_all(
+            [*map(self._forget_writing, files), *begun, *self._expect(expected)]
+        )
         try:
             yield
         finally:
+            after = {path: self._on_disk(path) for path in files}
+            self._journal.write_all(self._expect(after))  # at once, for asking git takes a while
             self._excused |= {path: (self.stamp(path), at) for path, at in touches.items()}
-            after = self._ids(files, self._project.ids_once_staged(files))
-            statements: list[Statement] = [(_FINISH, (self._workflow, to_bytes(p))) for p in files]
-            for (kind, path), origin in origins.items():
-                self._origins.pop((kind, path, _WRITING), None)
-                # Git stores the bytes unfiltered when the index already has CRLF for that file.
-                for content in {after[kind, path], after["disk", path]}:
-                    if origin not in (before[kind, path], after[kind, path]) or (
-                        before["disk", path] != after["disk", path]
-                    ):
-                        self._origins[kind, path, content] = origin
-                        statements.append(self._put(kind, path, content, origin))
-            self._journal.write_all(statements)
+            changed = {path: content for path, content in after.items() if content != before[path]}
+            self._finish(files, changed, origins)
 
-    def _origin(self, kind: Kind, path: str, content: str) -> str:
+    def _finish_cut_short(self) -> None:
+        """Adopt the files that a killed run wrote, where they are provably as it meant them."""
+        written = {
+            path: content
+            for (kind, path, _), content in self._origins.items()
+            if kind == _EXPECTED
+            and ("git", path, _WRITING) in self._origins
+            and self._on_disk(path) == content
+        }
+        origins = {(k, p): self._origins[k, p, _WRITING] for p in written for k in _KINDS}
+        self._finish(list(written), written, origins)
+
+    def _finish(
+        self, files: list[str], written: dict[str, str], origins: dict[tuple[str, str], str]
+    ) -> None:
+        in_git = self._project.ids_once_staged(written)
+        statements = [self._forget_writing(path) for path in files]
+        for path, on_disk in written.items():
+            # Git stores the bytes unfiltered when its index already has CRLF for that file.
+            states = {("disk", on_disk), ("git", on_disk), ("git", in_git.get(path, MISSING))}
+            for kind, content in states:
+                # Taking back a write that was cut short leads to a state whose origin is known.
+                if self._origin(kind, path, content) != self._origins.get((kind, path, _WRITING)):
+                    self._origins[kind, path, content] = origins[kind, path]
+                    statements.append(self._put(kind, path, content, origins[kind, path]))
+            for kind in _KINDS:
+                self._origins.pop((kind, path, _WRITING), None)
+        self._journal.write_all(statements)
+
+    def _origin(self, kind: str, path: str, content: str) -> str:
         return self._origins.get((kind, path, content), content)
 
-    def _origin_before(self, kind: Kind, path: str, content: str) -> str:
-        cut_short = self._origins.get((kind, path, _WRITING)) if self.repairing else None
-        return cut_short or self._origin(kind, path, content)
+    def _on_disk(self, path: str) -> str:
+        return self._project.contents.read(self._prefix + path)[0]
 
-    def _ids(self, files: list[str], in_git: dict[str, str]) -> dict[tuple[Kind, str], str]:
-        ids: dict[tuple[Kind, str], str] = {}
-        for path in files:
-            ids["disk", path] = self._project.contents.read(f"{self._project.root}/{path}")[0]
-            ids["git", path] = in_git.get(path, MISSING)
-        return ids
+    def _expect(self, ids: Mapping[str, str | None]) -> list[Statement]:
+        return [self._put(_EXPECTED, path, _WRITING, ids[path] or MISSING) for path in ids]
 
-    def _put(self, kind: Kind, path: str, after: str, origin: str) -> Statement:
+    def _forget_writing(self, path: str) -> Statement:
+        return _FINISH, (self._workflow, to_bytes(path))
+
+    def _put(self, kind: str, path: str, after: str, origin: str) -> Statement:
         return _PUT, (self._workflow, to_bytes(path), kind, after, origin, time.time_ns())
 
 

@@ -68,19 +68,16 @@ def is_environment(folder: Path) -> bool:
 
 
 def _list(folder: Path, in_repository: bool, only: Sequence[str]) -> list[str]:
-    with os.scandir(folder) as entries:
-        environments = [e.name for e in entries if e.is_dir() and is_environment(Path(e))]
-    # A pattern with a slash in front would be anchored at the repository's top, not here.
-    skipped = [*GENERATED_FOLDERS, *INSTALLED_FOLDERS]
+    # Git matches these against the folders above this one too.
+    skipped = [n for n in (*GENERATED_FOLDERS, *INSTALLED_FOLDERS) if n not in folder.parts]
     command = ["ls-files", "-z", "-v", "--stage", "--modified", "--others", "--exclude-standard"]
-    command += [f"--exclude={name}/" for name in skipped if name not in folder.parts]
-    command += ["--", *(f":(literal){path}" for path in only)]
-    if not in_repository:
-        with tempfile.TemporaryDirectory(prefix="dynworkflow-") as empty:
-            run_git(folder, "init", "--quiet", "--bare", "--template=", empty)
-            command[1:1] = [f"--exclude=/{_escape(name)}/" for name in environments]
-            return split_names(run_git(folder, f"--git-dir={empty}", "--work-tree=.", *command))
-    return split_names(run_git(folder, *command))
+    command += [f"--exclude={name}/" for name in skipped]
+    if in_repository:
+        return split_names(run_git(folder, *command, "--", *(f":(literal){p}" for p in only)))
+    command += [f"--exclude=/{_escape(p.name)}/" for p in folder.iterdir() if is_environment(p)]
+    with tempfile.TemporaryDirectory(prefix="dynworkflow-") as empty:
+        run_git(folder, "init", "--quiet", "--bare", "--template=", empty)
+        return split_names(run_git(folder, f"--git-dir={empty}", "--work-tree=.", *command))
 
 
 def _escape(name: str) -> str:

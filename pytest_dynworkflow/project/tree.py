@@ -167,7 +167,7 @@ class Project:
             raise SetupError(f"cannot list the files of {self.root}: {error}") from error
         if index.unsure and not self._looked_for_redirects:
             self.exclude(redirected_files())
-            self._looked_for_redirects = True
+        self._looked_for_redirects |= not only
         # One search through all the names at once spares most projects a test of each.
         names = "\0".join([*index.clean, *index.unsure])
         if hints := [hint for hint in (*_GENERATED_HINTS, *self._outputs) if hint in names]:

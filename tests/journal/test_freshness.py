@@ -1,0 +1,239 @@
+import os
+import shutil
+import time
+
+import pytest
+
+from pytest_dynworkflow.journal.clock import next_tick
+from pytest_dynworkflow.journal.memory import Memory
+from pytest_dynworkflow.journal.store import Journal
+from pytest_dynworkflow.model.answers import Answer, Watch
+from pytest_dynworkflow.model.calls import UNTRACED, Search, Trace
+from pytest_dynworkflow.project.tree import Project
+from tests.journal.runs import JOURNAL, PASSED, ask, ask_once, key, run
+from tests.project.folders import git, write
+
+
+@pytest.mark.parametrize(
+    ("options", "harmless", "harmful"),
+    [
+        ({}, ["flow.py", "other_flow.py", "build/x", ".coverage", "__pycache__/x"], "new/d.py"),
+        ({"trace": Trace(), "own_files": ["flow.py"]}, ["a.py"], "flow.py"),
+        ({"trace": Trace(["a.py", "absent", ".coverage"])}, ["src/b.py", ".coverage"], "absent"),
+        ({"trace": Trace(["build/x"])}, ["a.py"], "build/x"),
+        ({"trace": Trace(["src"])}, ["a.py"], "src/c.txt"),
+        ({"trace": Trace([], [Search("src", "*.py")])}, ["a.py", "src/c.txt"], "src/x/y.py"),
+        ({"trace": Trace([], [Search("a.py")])}, ["src/b.py"], "a.py"),
+        ({"trace": Trace([], [Search("/")])}, [], "a.py"),
+        ({"inputs": ["./a.py"]}, ["src/b.py"], "a.py"),
+        ({"inputs": [], "trace": Trace(["a.py"], [Search()])}, ["src/b.py"], "a.py"),
+        ({"inputs": ["src/"]}, ["a.py"], "src/new"),
+        ({"inputs": ["**/*.txt"]}, ["src/b.py"], "new.txt"),
+    ],
+)
+def test_what_an_answer_depends_on(root, options, harmless, harmful):
+    assert ask_once(root, **options) == "new item"
+    write(root, dict.fromkeys(harmless, "edited"))
+    assert ask_once(root, **options) == ""
+    write(root, {harmful: "edited"})
+    assert ask_once(root, **options) == f"{harmful} changed"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"inputs": ["build"]}, {"inputs": ["build/*.o"]}, {"trace": Trace([], [Search("build")])}],
+)
+def test_an_ignored_folder_counts_once_it_is_named(root, options):
+    ask_once(write(root, {"build/x.o": "1"}), **options)
+    assert ask_once(root, **options) == ""
+    assert ask_once(write(root, {"build/x.o": "2"}), **options).startswith("build/")
+
+
+def test_why_names_the_part_of_the_key(root):
+    ask_once(root, inputs=[])
+    with run(root) as memory:
+        parts = ("prompt", "schema", "agent", "edits", "rank", "item")
+        reasons = [memory.look_up(key(**{part: "x"}), Watch([], [])).why for part in parts]
+        assert ask(memory, inputs=["a.py"]) == "inputs changed"
+    assert reasons == [
+        "prompt changed",
+        "schema changed",
+        "other model",
+        "earlier edits changed",
+        "new call",
+        "new item",
+    ]
+
+
+def test_calls_with_named_inputs_never_scan(root, monkeypatch):
+    monkeypatch.delattr(Project, "scan")
+    assert [ask_once(root, inputs=["a.py"]) for _ in range(2)] == ["new item", ""]
+
+
+def test_an_unchanged_rerun_without_budget_scans_once(root, no_budget, monkeypatch):
+    scans, scan = [], Project.scan
+    monkeypatch.setattr(Project, "scan", lambda self: scans.append(1) or scan(self))
+    for expected in ("new item", ""):
+        scans.clear()
+        with run(root) as memory:
+            assert {ask(memory, str(n)) for n in range(20)} == {expected}
+    assert len(scans) == 1
+
+
+def test_switching_back_to_a_branch_hits(root):
+    ask_once(root)
+    assert ask_once(write(root, {"a.py": "other"})) == "a.py changed"
+    git(root, "checkout", "a.py")
+    assert ask_once(root) == ""
+
+
+def test_a_fresh_answer_supersedes_only_once_it_has_arrived(root):
+    ask_once(root, trace=Trace(), text="old")
+    with run(root) as memory:
+        assert memory.look_up(key(), Watch(), fresh=True).why == "asked afresh"
+        assert memory.look_up(key(), Watch()).answer.text == "old"
+        ask(memory, trace=Trace(["a.py"]), text="new", fresh=True)
+        assert memory.look_up(key(), Watch()).answer.text == "new"
+    assert ask_once(write(root, {"a.py": "other"})) == "a.py changed"
+
+
+@pytest.mark.parametrize("budget", ["ample_budget", "no_budget"])
+@pytest.mark.parametrize(
+    "options", [{}, {"inputs": ["src"]}, {"inputs": ["src/b.py"]}, {"trace": Trace(["src/b.py"])}]
+)
+def test_an_edit_that_is_taken_back_during_the_call_spoils_it(root, request, budget, options):
+    def edit_and_revert():
+        write(root, {"src/b.py": "x\n"})
+        write(root, {"src/b.py": "b\n"})
+
+    request.getfixturevalue(budget)
+    with run(root) as memory:
+        ask(memory, during=edit_and_revert, **options)
+        memory.keep_item("item", "s", PASSED, [], False)
+    with run(root) as memory:
+        assert memory.carry("item", "s") is None
+        assert ask(memory, **options) == "src/b.py changed during the call"
+    assert ask_once(root, **options) == ""
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"trace": Trace(["a.py"])}, {"trace": Trace(["a.py"]), "inputs": []}]
+)
+def test_a_deletion_during_the_call_spoils_it(root, options):
+    ask_once(root, during=(root / "a.py").unlink, **options)
+    assert ask_once(root, **options) == "a.py changed during the call"
+
+
+def test_a_new_cache_folder_is_not_taken_for_a_deletion(root):
+    options = {"trace": Trace(["AGENTS.md"]), "inputs": []}
+    ask_once(root, during=(root / "__pycache__").mkdir, **options)
+    assert ask_once(root, **options) == ""
+
+
+@pytest.mark.parametrize("options", [{}, {"inputs": ["a.py"]}, {"trace": Trace(["a.py"])}])
+def test_an_edit_after_the_workspace_was_taken_spoils_the_call(root, options):
+    with run(root) as memory:
+        since = time.time()
+        next_tick()
+        write(root, {"a.py": "later"})
+        ask(memory, since=since, **options)
+    assert ask_once(root, **options) == "a.py changed during the call"
+
+
+@pytest.mark.parametrize("budget", ["ample_budget", "no_budget"])
+def test_a_call_after_a_step_wrote_a_file_rests_on_that_file(root, request, budget):
+    request.getfixturevalue(budget)
+    with run(root) as memory:
+        memory.observe()
+        write(root, {"src/plan.md": "plan"})
+        next_tick()
+        ask(memory)
+    assert ask_once(root) == ""
+    (root / "src/plan.md").unlink()
+    assert ask_once(root) == "src/plan.md changed"
+
+
+def test_a_step_may_write_an_ignored_file_and_ask_at_once(root):
+    with run(root) as memory:
+        memory.observe()
+        for name in "12345":
+            write(root, {f"build/{name}": "x"})
+            ask(memory, name, Trace([f"build/{name}"]), during=lambda: time.sleep(0.025))
+        assert [ask(memory, name) for name in "12345"] == [""] * 5
+
+
+def test_an_edit_shows_within_the_run(root):
+    (root / "empty").mkdir()
+    with run(root) as memory:
+        ask(memory)
+        ask(memory, "named", inputs=["a.py"])
+        for content in "123":
+            write(root, {"a.py": content})
+            assert ask(memory, "named", inputs=["a.py"]) == "a.py changed"
+        assert ask(memory) == "a.py changed"
+        write(root, {"empty/new": ""})
+        assert ask(memory) == "empty/new changed"
+
+
+def test_the_output_of_an_earlier_run_is_no_change(root):
+    journal, project = Journal.open(root / JOURNAL), Project(root)
+    project.exclude([root / "first.log"])
+    ask(Memory(journal, project, "flow.py", []))
+    journal.close()
+    assert ask_once(write(root, {"first.log": "output"})) == ""
+    git(root, "add", "first.log")
+    assert ask_once(root) == "first.log changed"
+
+
+def test_a_copy_elsewhere_hits_and_special_files_are_not_read(root, tmp_path):
+    def ask_all(top):
+        beside = str(top / "beside")
+        trace = Trace([str(top / "project/a.py"), beside, str(tmp_path / "pipe"), "/dev/zero"])
+        with run(top / "project") as memory:
+            return [ask(memory), ask(memory, "t", trace), ask(memory, "i", inputs=[beside])]
+
+    os.mkfifo(tmp_path / "pipe")
+    ask_all(write(tmp_path, {"beside": "1"}))
+    moved = write(tmp_path / "else/where", {"beside": "1"})
+    shutil.copytree(root, moved / "project", copy_function=shutil.copy)
+    shutil.rmtree(root)
+    (tmp_path / "beside").unlink()
+    assert ask_all(moved) == ["", "", ""]
+    assert [bool(why) for why in ask_all(write(moved, {"beside": "2"}))] == [False, True, True]
+
+
+def test_items_are_carried_while_their_grounds_hold(root):
+    def carried():
+        with run(root, read_only=True) as memory:
+            return [name for name in ("own", "call", "whole") if memory.carry(name, "s") == PASSED]
+
+    with run(root) as memory:
+        for name in ("own", "call", "whole"):
+            memory.begin_item(name)
+        ask(memory, "call", Trace(["src/b.py"]))
+        memory.look_up(key("call", rank="1"), Watch())
+        memory.keep_item("own", "s", PASSED, ["a.py"], False)
+        memory.keep_item("call", "s", PASSED, [], False)
+        memory.keep_item("whole", "s", PASSED, [], True)
+        assert memory.carry("own", "other signature") is None
+        assert memory.answers_holding("call") == (1, 2)
+    assert carried() == ["own", "call", "whole"]
+    for path, left in {"new": ["own", "call"], "src/b.py": ["own"], "a.py": []}.items():
+        write(root, {path: "edited"})
+        assert carried() == left
+
+
+def test_an_item_that_has_begun_again_is_not_finished(root):
+    with run(root) as memory:
+        memory.keep_item("item", "s", PASSED, [], False)
+        memory.begin_item("item")
+        memory.begin_item("first")
+        memory.record(memory.look_up(key("first"), Watch()).ticket, Answer("x"), UNTRACED)
+    with run(root) as memory:
+        kept = memory.kept_items()
+        assert {name: each.status for name, each in kept.items()} == dict.fromkeys(
+            ["item", "first"], "running"
+        )
+        assert (kept["item"].parent, kept["item"].seconds) == ("parent", 1.5)
+        assert memory.carry("item", "s") is None
+        assert memory.answers_holding("first") == (1, 1)
