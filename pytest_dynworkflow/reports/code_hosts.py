@@ -64,7 +64,7 @@ def _sarif_result(finding: FindingRecord, rule: str, places: _Places, limit: int
     text = _message(finding, limit).replace("](", "] (").replace("{", "{{").replace("}", "}}")
     location = {
         "artifactLocation": {"uri": quote(path, errors="replace")},
-        # Up to the start of the next line would put half of the region outside a one-line diff.
+        # GitHub requires all four. A finding names a line, so the region marks where it starts.
         "region": {"startLine": line, "startColumn": 1, "endLine": line, "endColumn": 2},
     }
     result = {
@@ -95,7 +95,7 @@ def render_sarif(overview: Overview) -> bytes:
         if size > SARIF_BYTES:
             break
     whole = len(results) == len(overview.findings)
-    complete = overview.totals.complete and whole
+    complete = overview.totals.all_checked and whole
     remarks = [overview.headline, *overview.coverage, *overview.agents]
     if not whole:
         remarks.append(f"Only the worst {len(results):,} of {len(overview.findings):,} findings.")
@@ -128,7 +128,7 @@ def render_code_quality(overview: Overview) -> bytes:
     run, places = overview.run, _Places(overview)
     check = PurePosixPath(run.workflow).stem + _no_model(overview)
     findings = [finding for finding in overview.findings if not finding.accepted]
-    if not overview.totals.complete and overview.totals.verdict != "passed":
+    if not overview.totals.all_checked:
         # The format has no place for coverage, and an empty list would read as "all clear".
         title = f"{run.workflow} {overview.headline}"
         key = hashlib.sha256(to_bytes(run.workflow)).hexdigest()[:32]

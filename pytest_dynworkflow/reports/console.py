@@ -86,7 +86,7 @@ def summary_lines(overview: Overview, verbosity: int) -> Iterator[Line]:
     yield overview.totals.whole.spending, ""
     for title, items in overview.failures:
         yield "", ""
-        yield f"{title}", "red"
+        yield title, "red"
         last_reason = None
         for item in items[:examples]:
             if item.reason != last_reason:

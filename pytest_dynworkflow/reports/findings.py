@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import json
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -18,7 +19,9 @@ from pytest_dynworkflow.reports.text import clip, to_bytes
 
 DEFAULT_BASELINE = Path(".dynamic-workflows", "baseline.json")
 # Two findings on one line are taken for one when they share this much of their telling words.
-SAME_WORDING = 1 / 3
+# Descriptions need more, as those of different findings are about the same code.
+SAME_TITLE = 1 / 3
+SAME_TEXT = 1 / 2
 COMPARED_CHARACTERS = 600
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])\d*|[A-Z]?[a-z]+\d*|[^\W\x00-\x7f]{1,2}")
@@ -100,8 +103,9 @@ def _telling_words(text: str) -> set[str]:
 
 
 def _likeness(new: FindingRecord, old: FindingRecord, code: str) -> float:
+    """From 1 upwards, the two are the same finding."""
     if clip(new.title, COMPARED_CHARACTERS).casefold() == old.title.casefold():
-        return 2.0
+        return math.inf
     # Any two findings about one line repeat its names, so those say nothing.
     names = _telling_words(code)
 
@@ -110,7 +114,7 @@ def _likeness(new: FindingRecord, old: FindingRecord, code: str) -> float:
         return len(ours & theirs) / max(1, min(len(ours), len(theirs)))
 
     whole = overlap(f"{new.title} {new.description}", f"{old.title} {old.description}")
-    return max(overlap(new.title, old.title), whole)
+    return max(overlap(new.title, old.title) / SAME_TITLE, whole / SAME_TEXT)
 
 
 def _accept(findings: list[FindingRecord], entries: list[FindingRecord], code: str) -> None:
@@ -123,7 +127,7 @@ def _accept(findings: list[FindingRecord], entries: list[FindingRecord], code: s
     ]
     used, matched = set(), set()
     for unlikeness, title, severity, index in sorted(pairs):
-        if -unlikeness >= SAME_WORDING and index not in used and (title, severity) not in matched:
+        if -unlikeness >= 1 and index not in used and (title, severity) not in matched:
             used.add(index)
             matched.add((title, severity))
     for finding in findings:

@@ -86,6 +86,7 @@ class RunFolder:
         header = masked_header(run, mask)
         self._replace("run.json", lambda: [self._run_json(header, totals_of(run), [])])
         self._write_status()
+        self.event("start", id=run.id, workflow=run.workflow, commit=run.commit)
 
     def event(self, kind: str, /, **fields: object) -> None:
         if self._events is None:
@@ -113,6 +114,14 @@ class RunFolder:
         if not earlier:
             call.prompt, call.prompt_file = self._preview(prompt), attempt.prompt_file
         call.answer = self._preview(answer)
+        self.event(
+            "attempt",
+            item=item.name,
+            call=call.number,
+            role=call.role,
+            why=call.why,
+            attempt=attempt,
+        )
 
     def save_replay(self, item: ItemRecord, call: CallRecord, prompt: str, answer: str) -> None:
         name = self._name(call.number, item)
@@ -120,6 +129,7 @@ class RunFolder:
         call.prompt_file = self._write(f"prompts/{name}.txt", to_bytes(prompt))
         call.answer_file = self._write(f"outputs/{name}.txt", to_bytes(answer))
         call.prompt, call.answer = self._preview(prompt), self._preview(answer)
+        self.event("replay", item=item.name, call=call.number, role=call.role, saved=call.saved)
 
     def save_command(
         self, item: ItemRecord, command: CommandRecord, stdout: str, stderr: str
@@ -129,11 +139,14 @@ class RunFolder:
         text = f"$ {line}\n{ending}\n\n--- stdout\n{stdout}\n--- stderr\n{stderr}"
         name = self._name(next(self._commands), item)
         command.output_file = self._write(f"shell/{name}.txt", to_bytes(self._mask(text)))
+        self.event("command", item=item.name, command=command)
 
     def save_patch(self, item: ItemRecord, patch: bytes) -> str:
         """Never masked: it has to apply. Returns "" when it could not be written."""
         digest = _digest(to_bytes(item.name), patch)
-        return self._write(f"diffs/{_slug(self._mask(item.name))}-{digest}.patch", patch) or ""
+        file = self._write(f"diffs/{_slug(self._mask(item.name))}-{digest}.patch", patch)
+        self.event("patch", item=item.name, file=file)
+        return file or ""
 
     def save_artifact(self, item: ItemRecord, name: str, data: bytes) -> str:
         """Returns "" when it could not be written."""
@@ -173,6 +186,7 @@ class RunFolder:
                 pass
             overview = self.overview = Overview(shown)
             totals, findings = overview.totals, overview.findings
+            self.event("finish", verdict=totals.verdict, exit_code=run.exit_code)
             self._replace("run.json", lambda: [self._run_json(shown, totals, findings)])
             self._replace("report.md", lambda: [render_markdown(overview)])
             self._replace("report.sarif", lambda: [render_sarif(overview)])
@@ -225,6 +239,7 @@ class RunFolder:
 
     def _write_status(self, totals: Totals | None = None) -> None:
         status = snapshot(self._run, self._mask, totals) | {"pid": os.getpid()}
+        status = without_secrets(status, self._mask)[0]
         self._replace("status.json", lambda: [to_bytes(to_readable_json(status))])
 
     @staticmethod

@@ -7,7 +7,14 @@ from itertools import chain
 from urllib.parse import quote
 
 from pytest_dynworkflow.model.run import ItemRecord, Section
-from pytest_dynworkflow.reports.markup import block, code, inline, prose, safe_markdown
+from pytest_dynworkflow.reports.markup import (
+    block,
+    code,
+    inline,
+    prose,
+    safe_markdown,
+    with_code_spans,
+)
 from pytest_dynworkflow.reports.overview import Overview
 from pytest_dynworkflow.reports.text import command_line, to_bytes
 from pytest_dynworkflow.reports.trails import Trail, location_of
@@ -43,9 +50,14 @@ def _table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join([lines[0], "|" + "---|" * width, *lines[1:]])
 
 
-def _bullets(entries: Sequence[str], total: int, indent: str = "") -> str:
+def _bullets(entries: Sequence[str], total: int) -> str:
     lines = [*entries, *([f"and {total - len(entries):,} more"] if total > len(entries) else [])]
-    return "\n".join(f"{indent}- {line}" for line in lines)
+    return "\n".join(f"- {line}" for line in lines)
+
+
+def _reasons(items: Sequence[ItemRecord]) -> str:
+    entries = [f"{code(item.name)} {inline(item.reason)}".rstrip() for item in items[:LISTED]]
+    return _bullets(entries, len(items))
 
 
 def _opening(overview: Overview) -> Iterator[str]:
@@ -54,7 +66,7 @@ def _opening(overview: Overview) -> Iterator[str]:
     yield f"**{inline(headline[0].upper() + headline[1:])}** in {overview.elapsed}"
     yield "## Coverage"
     lines = [*overview.coverage, overview.totals.whole.spending, *overview.agents]
-    yield "\n".join(f"- {inline(line, 600)}" for line in lines).replace("\\$", "$")
+    yield "\n".join(f"- {inline(line, 600)}" for line in lines)
     for note in overview.notes:
         text = inline(note.text, 1000)
         yield f"**{text}**" if note.warning else text
@@ -67,8 +79,7 @@ def _failures(overview: Overview) -> Iterator[str]:
         yield "## Failures"
     for title, items in overview.failures:
         yield f"### {inline(title)}"
-        entries = [f"{code(item.name)}: {inline(item.reason)}" for item in items[:LISTED]]
-        yield _bullets(entries, len(items))
+        yield _reasons(items)
         yield block("\n".join(overview.rerun(item) for item in items[:3]), 6000)
     if overview.resume:
         yield "To continue with what failed or did not finish:"
@@ -90,7 +101,7 @@ def _findings(overview: Overview) -> Iterator[str]:
         if number >= DESCRIBED_FINDINGS:
             yield f"- {code(location_of(finding))} {inline(finding.title)}"
             continue
-        yield f"#### {prose(' '.join(finding.title[:1200].split()).replace('```', ''), 300)}"
+        yield f"#### {with_code_spans(finding.title, 300)}"
         yield f"{code(location_of(finding))} ({severity})"
         if finding.description:
             yield prose(finding.description, 3000)
@@ -130,8 +141,7 @@ def _sections(overview: Overview) -> Iterator[str]:
     settled = {trail.items[-1].name for trail in overview.trails if trail.fate == "refuted"}
     if rejected := [i for i in items if i.status == "rejected" and i.name not in settled]:
         yield "## Rejected"
-        entries = [f"{code(item.name)}: {inline(item.reason)}" for item in rejected[:LISTED]]
-        yield _bullets(entries, len(rejected))
+        yield _reasons(rejected)
 
 
 def _label(item: ItemRecord) -> str:

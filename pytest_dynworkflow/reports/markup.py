@@ -11,8 +11,10 @@ from pytest_dynworkflow.reports.text import clip, clip_middle, one_line, printab
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
 
-# An underscore inside a word means nothing, and names read better without the backslash.
-_SPECIAL = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|&(?=#?\w+;)|^[#>+=-]")
+# Only what would take effect is escaped: people also read `review[a_b.py]` and `$0.42` unrendered.
+_SPECIAL = re.compile(
+    r"[\\`*|~]|(?<=!)\[|(?<=\])[(\[]|\$(?!\d)|(?<![^\W_])_|_(?![^\W_])|&(?=#?\w+;)|^[#>+=\[-]"
+)
 _TAG_OR_IMAGE = re.compile(r"\\*(<|!\[)")
 _END = "end-of-section"
 
@@ -45,13 +47,16 @@ def prose(text: str, limit: int) -> str:
         if index % 2:
             paragraphs.append(block(part, limit))
         else:
-            paragraphs += map(_paragraph, re.split(r"\n\s*\n", part))
+            for paragraph in re.split(r"\n\s*\n", part.strip()):
+                lines = (with_code_spans(line, limit) for line in paragraph.split("\n"))
+                paragraphs.append("  \n".join(lines))
     return "\n\n".join(filter(None, paragraphs))
 
 
-def _paragraph(text: str) -> str:
+def with_code_spans(text: str, limit: int) -> str:
+    """Like `inline`, but `name` stays code. Not for table cells."""
     # Only spans with nothing that any renderer could take for a tag or an image stay spans.
-    parts = re.split(r"(?<!`)`([^`<\n!]+)`(?!`)", one_line(text, len(text) * 6))
+    parts = re.split(r"(?<!`)`([^`<\n!]+)`(?!`)", one_line(text, limit))
     return "".join(
         f"`{part}`" if index % 2 else _SPECIAL.sub(r"\\\g<0>", part).replace("<", "&lt;")
         for index, part in enumerate(parts)

@@ -46,7 +46,7 @@ def counts_of(tally: Tally) -> dict[str, Any]:
         "replayed": tally.replayed,
         "spent": tally.spent,
         "saved": tally.saved,
-        "cost": tally.spent.cost_text if tally.calls else "",
+        "cost": tally.spent.cost_text if tally.spent.requests else "",
         "spending": tally.spending,
     }
 

@@ -22,6 +22,8 @@ OUTCOMES = (
     "passed",
     "deselected",
 )
+# pytest's codes for an internal error, a usage error and no test selected.
+_BROKEN_EXIT_CODES = (3, 4, 5)
 
 
 @dataclass(slots=True)
@@ -131,7 +133,8 @@ class Tally:
                 self.saved.add(call.saved or Usage())
             elif call.attempts and not item.carried:
                 self.calls += 1
-                for attempt in call.attempts:
+                # The attempt under way has no usage yet, which is not the same as an unknown one.
+                for attempt in call.attempts[: -1 if call.state == "running" else None]:
                     self.spent.add(attempt.usage)
 
     def include(self, other: Tally) -> None:
@@ -157,7 +160,8 @@ class Tally:
         parts = [f"{self.outcomes[name]:,} {name}" for name in OUTCOMES if self.outcomes[name]]
         text = f"{self.checked:,} of {self.total:,} checked ({', '.join(parts)})"
         if self.lacking:
-            text += f", partial: {counted(self.lacking, 'input')} missing"
+            remark = "" if self.outcomes["partial"] else "partial: "
+            text += f", {remark}{counted(self.lacking, 'input')} missing"
         if self.carried:
             text += f", {self.carried:,} from an earlier run"
         return text
@@ -168,7 +172,7 @@ class Tally:
         text = counted(self.calls, "agent call")
         if self.spent.requests > self.calls:
             text += f" in {self.spent.requests:,} attempts"
-        if self.calls:
+        if self.spent.requests:
             text += f": {self.spent}"
         if self.replayed:
             known = self.saved.cost is not None or self.saved.tokens is not None
@@ -183,8 +187,10 @@ class Totals:
     whole: Tally
     verdict: str
     """`running`, `stopped`, `failed`, `partial` or `passed`."""
+    all_checked: bool
+    """Every item that the run knew of was checked."""
     complete: bool
-    """Every item of the whole workflow was checked."""
+    """And the run was not narrowed, so it speaks for the whole workflow."""
 
 
 def totals_of(run: Run) -> Totals:
@@ -198,19 +204,19 @@ def totals_of(run: Run) -> Totals:
     for tally in steps.values():
         whole.include(tally)
     verdict = _verdict(run, whole)
-    ended = verdict in ("passed", "failed")
-    return Totals(
-        steps, whole, verdict, ended and whole.checked == whole.total and not run.selection
-    )
+    all_checked = verdict in ("passed", "failed") and whole.checked == whole.total
+    return Totals(steps, whole, verdict, all_checked, all_checked and not run.selection)
 
 
 def _verdict(run: Run, whole: Tally) -> str:
     if run.ended is None:
         return "running"
-    if run.stopped or whole.open or whole.outcomes["not run"]:
-        return "stopped"
-    if whole.outcomes["failed"]:
+    unfinished = run.stopped or whole.open or whole.outcomes["not run"]
+    # After -x, and downstream of a failure, items are not run, yet the run has failed.
+    if whole.outcomes["failed"] and (run.exit_code == 1 or not unfinished):
         return "failed"
+    if unfinished or run.exit_code in _BROKEN_EXIT_CODES:
+        return "stopped"
     return "partial" if whole.outcomes["partial"] else "passed"
 
 

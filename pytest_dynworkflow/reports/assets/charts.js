@@ -93,7 +93,7 @@ function spendPerStep() {
 }
 
 function metricChart(points) {
-  const width = Math.min(760, Math.max(300, innerWidth - 70)), height = 240, left = 64, right = 20, top = 12, bottom = 40;
+  const width = Math.min(990, Math.max(300, innerWidth - 70)), height = 240, left = 64, right = 20, top = 12, bottom = 40;
   const values = points.map((point) => point.section.value), rounds = points.map((point) => point.item.round);
   const marks = ticks(Math.min(...values), Math.max(...values), 4);
   const first = rounds[0], last = rounds.at(-1);

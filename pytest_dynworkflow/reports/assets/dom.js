@@ -109,11 +109,11 @@ function browser({ noun, entries, total, facets, words, draw }) {
   const texts = new Map();
   const textOf = (entry) =>
     texts.get(entry) ?? texts.set(entry, words(entry).join("\n").toLowerCase()).get(entry);
-  const search = el("input", { type: "search", placeholder: `Search ${noun}s`, "aria-label": `Search ${noun}s` });
+  const search = el("input", { type: "search", oninput: update, placeholder: `Search ${noun}s`, "aria-label": `Search ${noun}s` });
   const menus = Object.entries(facets).map(([label, field]) => {
     const counts = new Map();
     for (const entry of entries) counts.set(entry[field], (counts.get(entry[field]) ?? 0) + 1);
-    return el("select", { "aria-label": label, name: field },
+    return el("select", { "aria-label": label, name: field, onchange: update },
       el("option", { value: "" }, `Any ${label.toLowerCase()}`),
       [...counts].map(([value, count]) => el("option", { value }, `${value} (${number(count)})`)));
   });
@@ -130,5 +130,5 @@ function browser({ noun, entries, total, facets, words, draw }) {
   update();
   const cut = entries.length < total && el("p.muted", null,
     `This page holds ${number(entries.length)} of them. The run folder's JSON files hold all.`);
-  return el("div", null, el("div.filters", { oninput: update, onchange: update }, search, menus, count), cut, list);
+  return el("div", null, el("div.filters", null, search, menus, count), cut, list);
 }
