@@ -66,7 +66,7 @@ class Freshness:
                 grounds.scopes.append(scope)
                 if self._unlisted.includes(scope):
                     grounds.unlisted.append((scope, self._unlisted.state(scope)[0]))
-            outset.names.append(f"/{content}" if os.path.isabs(path) else path)  # noqa: PTH117
+            outset.names.append(f"/{content}" if _is_absolute(path) else path)
         if outset.follows_searches:
             outset.names.append("\0")
         return outset
@@ -141,7 +141,7 @@ class Freshness:
         return None
 
     def _add_file(self, grounds: Grounds, path: str, content: str) -> None:
-        if not os.path.isabs(path):  # noqa: PTH117
+        if not _is_absolute(path):
             grounds.files[path] = content
         else:
             grounds.outside.append((path, posixpath.relpath(path, self._root), content))
@@ -149,7 +149,7 @@ class Freshness:
     def _add_search(self, grounds: Grounds, search: Search) -> list[str]:
         """Returns the search's target if that turns out to be one file."""
         folder = self._clean(search.folder)
-        if os.path.isabs(folder) or folder.partition("/")[0] == "..":  # noqa: PTH117
+        if _is_absolute(folder) or folder.partition("/")[0] == "..":
             scope = WHOLE
         elif folder and self._content(folder) not in (FOLDER, MISSING):
             return [folder]
@@ -175,7 +175,7 @@ class Freshness:
 
     def _deleted_at(self, path: str, start: int, *, scanned: bool) -> int:
         """When a missing file may have gone, or 0 if nothing suggests that it was there."""
-        if os.path.isabs(path):  # noqa: PTH117
+        if _is_absolute(path):
             return 0
         bound = self._own.touched_at(path, None)
         if bound < start:
@@ -198,16 +198,19 @@ class Freshness:
             return any(self._own.written_at(p, self._own.stamp(p)) >= since for p in outputs)
         return False
 
+    def _absolute(self, path: str) -> str:
+        return path if _is_absolute(path) else f"{self._root}/{path}"
+
     def _content(self, path: str) -> str:
-        return self._project.contents.read(posixpath.join(self._root, path))[0]
+        return self._project.contents.read(self._absolute(path))[0]
 
     def _read(self, path: str) -> tuple[str, int]:
-        content, stamp = self._project.contents.read(posixpath.join(self._root, path))
+        content, stamp = self._project.contents.read(self._absolute(path))
         return content, self._own.written_at(path, stamp)
 
     def _clean(self, path: str) -> str:
         path = posixpath.normpath(path.replace(os.sep, "/"))
-        if os.path.isabs(path):  # noqa: PTH117
+        if _is_absolute(path):
             for root in (self._root, Path(self._root).resolve().as_posix()):
                 if f"{path}/".startswith(f"{root}/"):
                     return path[len(root) + 1 :]
@@ -216,3 +219,7 @@ class Freshness:
 
 def _name_of(scope: Scope) -> str:
     return posixpath.join(scope.folder, scope.glob)
+
+
+def _is_absolute(path: str) -> bool:
+    return os.path.isabs(path)  # noqa: PTH117 (pathlib is too slow for every look-up)

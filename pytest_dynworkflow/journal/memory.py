@@ -67,6 +67,7 @@ class Memory:
         never_changes = [workflow, *workflow_files]
         self._watcher = Watcher(journal, project, self._own, never_changes, self._settle)
         self._freshness = Freshness(journal, project, self._own, self._watcher)
+        self._steps: set[str] = set()
         self._open: dict[str, _OpenItem] = {}
         # What was stored since the last check of the tree, which may have been out of date.
         self._unsettled_answers: list[tuple[Row, int, Grounds]] = []
@@ -75,7 +76,10 @@ class Memory:
 
     def look_up(self, key: CallKey, watch: Watch, *, fresh: bool = False) -> Lookup:
         with self._lock:
-            self._watcher.expire()
+            # The step before may have written files for this one.
+            step = key.item.partition("[")[0]
+            self._watcher.expire(urgent=step not in self._steps)
+            self._steps.add(step)
             item, call = digest(key.workflow, key.item), key_digest(key)
             calls = self._item(key.item).calls
             outset = self._freshness.begin(watch)
@@ -99,7 +103,7 @@ class Memory:
     def record(self, ticket: Ticket, answer: Answer, trace: Trace) -> None:
         """Once this returns, a kill cannot lose the answer. Raises JournalFailed on a full disk."""
         with self._lock:
-            self._watcher.expire(paid=True)
+            self._watcher.expire(urgent=True)
             key, outset = ticket.key, ticket.outset
             made = answer.edit.files if answer.edit else ()
             grounds = self._freshness.finish(

@@ -12,6 +12,7 @@ from pathlib import Path
 from pytest_dynworkflow.journal import clock
 from pytest_dynworkflow.journal.scopes import WHOLE, Scope, covers
 from pytest_dynworkflow.journal.sealing import to_bytes
+from pytest_dynworkflow.journal.trees import Tree
 from pytest_dynworkflow.journal.watcher import Watcher
 from pytest_dynworkflow.project.contents import Stamp, stamp_of
 from pytest_dynworkflow.project.index import GENERATED_FOLDERS, INSTALLED_FOLDERS, is_environment
@@ -27,6 +28,8 @@ class Unlisted:
     def __init__(self, project: Project, watcher: Watcher) -> None:
         self._project = project
         self._watcher = watcher
+        self._tree: Tree | None = None
+        self._included: dict[Scope, bool] = {}
         self._check = -1
         self._states: dict[Scope, tuple[str, int]] = {}
 
@@ -34,15 +37,12 @@ class Unlisted:
         """Does git list nothing here, beyond a file that only keeps the folder in being?"""
         if scope == WHOLE:
             return False
-        names = self._watcher.tree().names
-        prefix = f"{scope.folder}/" if scope.folder else ""
-        for position in range(bisect_left(names, prefix), len(names)):
-            name = names[position]
-            if not name.startswith(prefix):
-                break
-            if covers(scope)(name) and not name.endswith(_FOLDER_KEEPERS):
-                return False
-        return True
+        tree = self._watcher.tree()
+        if tree is not self._tree:
+            self._tree, self._included = tree, {}
+        if scope not in self._included:
+            self._included[scope] = not _lists_any(tree.names, scope)
+        return self._included[scope]
 
     def state(self, scope: Scope) -> tuple[str, int]:
         """A digest of the files on disk, and when one was last touched. As fresh as the tree."""
@@ -82,3 +82,15 @@ class Unlisted:
                 except OSError:
                     continue
         return stamps
+
+
+def _lists_any(names: list[str], scope: Scope) -> bool:
+    prefix = f"{scope.folder}/" if scope.folder else ""
+    keepers = [prefix + name for name in _FOLDER_KEEPERS if prefix]
+    for position in range(bisect_left(names, prefix), len(names)):
+        name = names[position]
+        if not name.startswith(prefix):
+            break
+        if name not in keepers and covers(scope)(name):
+            return True
+    return False

@@ -17,8 +17,8 @@ from pytest_dynworkflow.journal.trees import Tree, differences
 from pytest_dynworkflow.project.index import GENERATED_FOLDERS
 from pytest_dynworkflow.project.tree import Project
 
-# Seconds that checks may take at first, and then their share of the run's time. The end of a paid
-# call may use twice as much, so that replays cannot use up what protects new answers.
+# Seconds that checks may take at first, and then their share of the run's time. An urgent check may
+# use twice as much, so that a stream of replays cannot crowd it out.
 ALLOWANCE = 0.1
 SHARE = 0.05
 # File times alone miss a new file deep inside folders that were empty, so git is asked as well.
@@ -64,9 +64,9 @@ class Watcher:
         self.is_current = False
         """The tree has been checked since it last expired."""
 
-    def expire(self, *, paid: bool = False) -> None:
+    def expire(self, *, urgent: bool = False) -> None:
         """Have the next use of the tree check it first, if the budget allows."""
-        self._due = 2 if paid else 1
+        self._due = 2 if urgent else 1
         self.is_current = False
 
     def scan_once(self) -> None:

@@ -237,3 +237,9 @@ def test_an_item_that_has_begun_again_is_not_finished(root):
         assert (kept["item"].parent, kept["item"].seconds) == ("parent", 1.5)
         assert memory.carry("item", "s") is None
         assert memory.answers_holding("first") == (1, 1)
+
+
+def test_a_placeholder_does_not_hide_that_a_folder_is_ignored(root):
+    write(root, {"data/.gitignore": "*.csv\n", "data/x.csv": "1"})
+    assert [ask_once(root, inputs=["data"]) for _ in range(2)] == ["new item", ""]
+    assert ask_once(write(root, {"data/x.csv": "2"}), inputs=["data"]) == "data/** changed"
