@@ -6,7 +6,7 @@ import os
 import shlex
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from pytest_dynworkflow.model.edits import Check
 from pytest_dynworkflow.processes.cancel import Cancel
@@ -25,6 +25,15 @@ class Cancelled(Exception):
     """The run is ending, so nothing more lands."""
 
 
+@dataclass(frozen=True, slots=True)
+class Blame:
+    culprit: Proposal
+    owner: str
+    """The item that the check belongs to."""
+    check: Check
+    message: str
+
+
 class Checker:
     def __init__(self, pool: Pool, width: int, cancel: Cancel) -> None:
         self.earlier: dict[Command, str] = {}
@@ -38,10 +47,11 @@ class Checker:
     def keep(self, item: str, checks: list[Check]) -> None:
         """From now on, these must hold for anything else to land."""
         for check in checks:
+            self._timeouts.setdefault(tuple(check.argv), check.timeout)
             self.earlier.setdefault(tuple(check.argv), item)
 
     def weed(
-        self, snapshot: Snapshot, proposals: list[Proposal], blame: Callable[[Proposal, str], None]
+        self, snapshot: Snapshot, proposals: list[Proposal], blame: Callable[[Blame], None]
     ) -> Stack:
         """Take out of `proposals` those that break a check, until the rest hold together."""
         source = self._pool.source
@@ -53,8 +63,8 @@ class Checker:
             count = len(proposals)
             for command in self._failing(stack):
                 while found := self._culprit(stack, command):
-                    proposals.remove(found[0])
-                    blame(*found)
+                    proposals.remove(found.culprit)
+                    blame(found)
                     stack = Stack(source, snapshot, proposals)
             if len(proposals) == count:
                 return stack
@@ -70,7 +80,7 @@ class Checker:
             failures = list(threads.map(failure, commands))
         return [command for command, failed in zip(commands, failures, strict=True) if failed]
 
-    def _culprit(self, stack: Stack, command: Command) -> tuple[Proposal, str] | None:
+    def _culprit(self, stack: Stack, command: Command) -> Blame | None:
         def failure(count: int) -> str | None:
             return self._on(stack, count)(command)
 
@@ -95,10 +105,11 @@ class Checker:
             good, bad = (good, middle) if failure(middle) else (middle, bad)
         culprit = stack.steps[bad - 1][0]
         whose = "its check" if owner == culprit.item else f"the check of {owner},"
-        return culprit, (
+        message = (
             f"together with what else is in the tree now, this edit fails {whose} "
             f"`{shlex.join(command)}`: {failure(bad)}"
         )
+        return Blame(culprit, owner, Check(list(command), self._timeouts[command]), message)
 
     def _on(self, stack: Stack, count: int) -> Callable[[Command], str | None]:
         """Tells how a command fails on the tree with that many steps. Nothing is run twice."""

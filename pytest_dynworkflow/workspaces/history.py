@@ -10,6 +10,7 @@ from pytest_dynworkflow.workspaces.ignores import BYPRODUCTS
 from pytest_dynworkflow.workspaces.objects import RAW_ATTRIBUTES, Files
 from pytest_dynworkflow.workspaces.source import Source
 from pytest_dynworkflow.workspaces.store import remove
+from pytest_dynworkflow.workspaces.trees import Tree
 
 _CONFIG = b"""\
 [core]
@@ -42,6 +43,7 @@ class History:
         self._store = source.store
         self._lock = threading.Lock()
         self._start: tuple[Files, dict[str, bytes]] | None = None
+        self._tree = Tree(source.store.objects)
         self._parent = ""
         ignores = source.ignores
         lenders = [self._store.objects.path]
@@ -74,15 +76,12 @@ class History:
         objects = self._store.objects
         with self._lock:
             if self._start is None or self._start[0] != files:
-                tree = objects.put_tree(files)
+                tree = self._tree.update(files)
                 text = (
                     f"tree {tree}\n{self._parent}author {_SIGNATURE}\ncommitter {_SIGNATURE}\n\n"
                     "The project as this workspace found it\n"
                 )
                 commit = objects.put(text.encode("ascii"), b"commit")
-                index = self._store.path / "index"
-                index.unlink(missing_ok=True)
-                objects.git(self._store.path, "read-tree", tree, index=index)
                 branch = f"{commit}\n".encode("ascii")
-                self._start = files, {"index": index.read_bytes(), "refs/heads/workspace": branch}
+                self._start = files, {"index": self._tree.index(), "refs/heads/workspace": branch}
             return self._start[1]

@@ -15,7 +15,7 @@ from pytest_dynworkflow.model.errors import SetupError, WorkflowError
 from pytest_dynworkflow.processes.cancel import Cancel
 from pytest_dynworkflow.project.tree import Project
 from pytest_dynworkflow.workspaces.batch import Proposal, Stack
-from pytest_dynworkflow.workspaces.checks import Cancelled, Checker
+from pytest_dynworkflow.workspaces.checks import Blame, Cancelled, Checker
 from pytest_dynworkflow.workspaces.ledger import Shelf, store_updates
 from pytest_dynworkflow.workspaces.objects import Entry, outcome
 from pytest_dynworkflow.workspaces.patches import Conflict
@@ -61,6 +61,7 @@ class Lander:
         self._starts = Starts(self._pool, shelf, workflow, run_id, apply=apply)
         self._changed = threading.Condition()
         self._waiting: list[Proposal] = []
+        self._seen: set[str] = set()
         self._due = 0.0
         self._patience = _PATIENCE_SECONDS
         self._closed = False
@@ -159,15 +160,13 @@ class Lander:
             return batch
 
     def _land(self, batch: list[Proposal]) -> None:
-        def blame(proposal: Proposal, why: str) -> None:
-            _answer(proposal, Landing("broke checks", why))
-
         source = self._pool.source
+        self._recall_checks(batch)
         for attempt in range(1, _ATTEMPTS + 1):
             if self._cancel.is_set():
                 raise Cancelled
             proposals = [p for p in batch if not p.future.done() and self._resolve(p)]
-            stack = self._checker.weed(source.read(), proposals, blame)
+            stack = self._checker.weed(source.read(), proposals, self._blame)
             try:
                 self._write(stack)
                 break
@@ -185,6 +184,23 @@ class Lander:
             _answer(proposal, Landing("applied" if writes else "already applied"))
         for proposal, why in stack.conflicts:
             _answer(proposal, Landing("conflict", why))
+
+    def _recall_checks(self, batch: list[Proposal]) -> None:
+        """An edit that was kept out must not slip in because a rerun tries it first, or alone."""
+        current = self._pool.source.disk.entry
+        self._seen.update(proposal.item for proposal in batch)
+        ledger = self._starts.ledger()
+        for proposal in batch:
+            for owner, check in ledger.broken_by(proposal.item):
+                if owner not in self._seen and ledger.standing(owner, current):
+                    self._checker.keep(owner, [check])
+
+    def _blame(self, blame: Blame) -> None:
+        if blame.owner != blame.culprit.item:
+            ledger = self._starts.ledger()
+            ledger.add_broken(blame.culprit.item, blame.owner, blame.check)
+            store_updates(self._shelf, ledger.updates)
+        _answer(blame.culprit, Landing("broke checks", blame.message))
 
     def _resolve(self, proposal: Proposal) -> bool:
         source = self._pool.source

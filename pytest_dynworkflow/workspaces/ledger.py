@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from pytest_dynworkflow.model.edits import Check
 from pytest_dynworkflow.workspaces.objects import Changes, Entry, Objects, digest
 from pytest_dynworkflow.workspaces.packing import (
     changes_from,
@@ -110,6 +111,17 @@ class Ledger:
             for link in [link for link in chain if link[0] == item][:-1]:
                 chain.remove(link)
             self._set("file", path, pack({"chain": [*chain, (item, after)]}))
+
+    def broken_by(self, item: str) -> list[tuple[str, Check]]:
+        """Checks of other items that kept this item's edits out, each with its owner."""
+        data = self._get("broken", item)
+        rows = [] if data is None else unpack(data, _WHAT)["checks"]
+        return [(owner, Check(argv, timeout)) for owner, argv, timeout in rows]
+
+    def add_broken(self, item: str, owner: str, check: Check) -> None:
+        checks = dict(self.broken_by(item)) | {owner: check}
+        rows = [(name, known.argv, known.timeout) for name, known in checks.items()]
+        self._set("broken", item, pack({"checks": rows}))
 
     def _chain(self, path: str) -> Chain:
         data = self._get("file", path)

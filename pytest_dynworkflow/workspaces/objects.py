@@ -1,4 +1,4 @@
-"""File contents, kept as loose git objects so that git can diff, patch and check them out."""
+"""File contents, kept as loose git objects so that git can diff and patch them."""
 
 from __future__ import annotations
 
@@ -17,7 +17,6 @@ from pytest_dynworkflow.project.git import run_git
 REGULAR = 0o100644
 EXECUTABLE = 0o100755
 LINK = 0o120000
-_TREE = 0o040000
 _BLOCK = 1 << 20
 
 RAW_ATTRIBUTES = b"* -text -crlf -eol -ident -filter -working-tree-encoding !diff !merge\n"
@@ -77,7 +76,6 @@ class Objects:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._trees: dict[tuple[tuple[str, Entry], ...], str] = {}
 
     def create(self) -> None:
         for folder in ("objects", "refs", "info"):
@@ -86,14 +84,11 @@ class Objects:
         (self.path / "config").write_bytes(b"[core]\nprotectNTFS = false\n")
         (self.path / "info/attributes").write_bytes(RAW_ATTRIBUTES)
 
-    def git(
-        self, cwd: Path, *args: str, stdin: bytes | None = None, index: Path | None = None
-    ) -> bytes:
+    def git(self, cwd: Path, *args: str, stdin: bytes | None = None) -> bytes:
         """Run git with `cwd` as its work tree."""
         env = {
             "GIT_DIR": str(self.path),
             "GIT_WORK_TREE": str(cwd),
-            "GIT_INDEX_FILE": str(index or self.path / "index"),
             "GIT_CONFIG_GLOBAL": os.devnull,
             "GIT_CONFIG_NOSYSTEM": "1",
             "GIT_CONFIG_COUNT": "0",
@@ -146,33 +141,6 @@ class Objects:
     def size(self, blob: str) -> int:
         """Close to the content's size, as nothing is compressed."""
         return self._file(blob).stat().st_size
-
-    def put_tree(self, files: Files) -> str:
-        folders: dict[str, list[tuple[str, Entry]]] = {"": []}
-        for path, entry in files.items():
-            folder, _, name = path.rpartition("/")
-            if folder not in folders:
-                folders.update({p: [] for p in parents(path) if p not in folders})
-            folders[folder].append((name, entry))
-        for folder in sorted(folders, key=len, reverse=True)[:-1]:
-            parent, _, name = folder.rpartition("/")
-            folders[parent].append((f"{name}/", Entry(_TREE, self._put_folder(folders[folder]))))
-        return self._put_folder(folders[""])
-
-    def _put_folder(self, entries: list[tuple[str, Entry]]) -> str:
-        key = tuple(entries)
-        name = self._trees.get(key)
-        if name is None:
-            # Git sorts a folder as if its name ended in a slash.
-            rows = sorted((os.fsencode(name), entry) for name, entry in entries)
-            data = b"".join(
-                b"%o %b\0%b" % (entry.mode, name.removesuffix(b"/"), bytes.fromhex(entry.blob))
-                for name, entry in rows
-            )
-            if len(self._trees) > 20_000:
-                self._trees.clear()
-            name = self._trees[key] = self.put(data, b"tree")
-        return name
 
     def _blocks(self, blob: str) -> Iterator[bytes]:
         unpacker = zlib.decompressobj()

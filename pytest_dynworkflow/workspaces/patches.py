@@ -15,6 +15,7 @@ from pytest_dynworkflow.project.git import GitFailed
 from pytest_dynworkflow.workspaces.disk import Disk
 from pytest_dynworkflow.workspaces.objects import LINK, REGULAR, Changes, Entry, Files, differences
 from pytest_dynworkflow.workspaces.store import Store
+from pytest_dynworkflow.workspaces.trees import Tree
 
 MOST_EDIT_BYTES = 100 << 20
 _HEADER = re.compile(
@@ -44,10 +45,9 @@ def make_edit(store: Store, old: Files, new: Files) -> Edit:
             f"the files of this edit hold more than {MOST_EDIT_BYTES >> 20} MB, before and after "
             f"together; the largest is {max(sizes)[1]}. Have git ignore what is only an output."
         )
+    trees = [Tree(objects).update(side) for side in sides]
     options = "-r", "-M", "--patch", "--binary", "--full-index"
-    return Edit(
-        objects.git(store.path, "diff-tree", *options, *map(objects.put_tree, sides)), changed
-    )
+    return Edit(objects.git(store.path, "diff-tree", *options, *trees), changed)
 
 
 @dataclass(frozen=True, slots=True)

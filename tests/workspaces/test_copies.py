@@ -61,6 +61,7 @@ def test_a_reused_copy_follows_the_user_and_forgets_the_last_item(root, pool_for
         copy = pool.acquire(Base())
         paths.add(copy.path)
         assert contents(copy.path, skip) == contents(root, skip)
+        assert git(copy.path, "status", "--porcelain") == b""
         start = copy.mark()
         scramble(copy.path)
         edited, edit = contents(copy.path, skip), copy.edit()

@@ -46,6 +46,16 @@ def test_an_edit_found_applied_is_guarded_too(root, new_run):
     assert run.land(run.propose("second", {"b.txt": None})) == ["broke checks"]
 
 
+def test_an_edit_that_was_kept_out_stays_out_when_rerun_alone(root, new_run):
+    run = new_run()
+    run.land(run.propose("first", {"uses_b": ""}, [sh("test -e b.txt")]))
+    for _ in range(2):
+        assert run.land(run.propose("second", {"b.txt": None})) == ["broke checks"]
+        run = new_run()
+    write(root, {"uses_b": None})
+    assert run.land(run.propose("second", {"b.txt": None})) == ["applied"]
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_of_each_clashing_pair_exactly_the_earlier_stays(root, new_run, seed):
     randomness = random.Random(seed)
