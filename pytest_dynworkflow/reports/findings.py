@@ -97,9 +97,10 @@ def identify(root: Path, findings: list[FindingRecord], baseline: Path | None) -
     number_fingerprints(findings)
 
 
-def _telling_words(text: str) -> set[str]:
+@functools.lru_cache(maxsize=4096)
+def _telling_words(text: str) -> frozenset[str]:
     words = (word.lower() for word in _WORD.findall(text[:COMPARED_CHARACTERS]))
-    return {word[:5] for word in words if not _FILLER.fullmatch(word)}
+    return frozenset(word[:5] for word in words if not _FILLER.fullmatch(word))
 
 
 def _likeness(new: FindingRecord, old: FindingRecord, code: str) -> float:

@@ -94,6 +94,8 @@ def _unsafe_lines(text: str) -> set[int] | None:
 def safe_markdown(text: str, limit: int) -> str:
     """A step's Markdown with its formatting, but with tags and images as text."""
     text = printable(clip(text, limit))
+    if not any(mark in text for mark in ("<", "![", "```", "~~~")):
+        return text
     lines = text.split("\n")
     for _ in range(3):
         unsafe = _unsafe_lines("\n".join(lines))
