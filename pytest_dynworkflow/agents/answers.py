@@ -113,7 +113,7 @@ def _from_json_schema(text: str) -> AnswerType:
     try:
         draft.check_schema(schema)
     except jsonschema.SchemaError as error:
-        reason = (error.context or [error])[0].message
+        reason = error.context[0].message if error.context else error.message
         raise SetupError(f"invalid schema at {error.json_path}: {reason}") from error
     _check_references(schema)
     # An empty registry, because the default one fetches a remote $ref.
@@ -122,8 +122,8 @@ def _from_json_schema(text: str) -> AnswerType:
     def validate(found: Found) -> Any:
         errors = list(itertools.islice(validator.iter_errors(found.value), ERRORS_SHOWN))
         if errors:
-            closest = (jsonschema.exceptions.best_match([error]) for error in errors)
-            raise _misfit((error.absolute_path, error.message) for error in closest)
+            closest = (jsonschema.exceptions.best_match([each]) for each in errors)
+            raise _misfit((each.absolute_path, each.message) for each in closest)
         return found.value
 
     return AnswerType(schema, validate)

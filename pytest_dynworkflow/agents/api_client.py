@@ -7,6 +7,7 @@ import concurrent.futures
 import dataclasses
 import os
 import threading
+import warnings
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -72,6 +73,8 @@ class Client:
         spec = request.agent
         sendable = prompt.encode("utf-8", "backslashreplace").decode("utf-8")
         message = ModelRequest.user_text_prompt(sendable, instructions=spec.system_prompt)
+        # A suite with `filterwarnings = error` must not lose a call to a retirement notice.
+        warnings.filterwarnings("ignore", category=exceptions.DeprecatedModelWarning)
         try:
             model = self._model(spec)
             async with asyncio.timeout(request.timeout):
@@ -91,7 +94,10 @@ class Client:
     def _model(self, spec: AgentSpec) -> Model:
         url = spec.options.get("baseUrl")
         name = f"openai-chat:{spec.model}" if url else str(spec.model)
-        key = _key(spec, name.partition(":")[0])
+        # The library reads this process's variables, and knows nothing of the entry's `env`.
+        prefix = name.partition(":")[0].partition("-")[0].upper()
+        url = url or spec.env.get(f"{prefix}_BASE_URL")
+        key = _key(spec, f"{prefix}_API_KEY")
         if (name, url, key) not in self._models:
             given = {"api_key": key, "base_url": url}
 
@@ -127,7 +133,7 @@ class Client:
         await self._loop.shutdown_asyncgens()
 
 
-def _key(spec: AgentSpec, provider: str) -> str | None:
+def _key(spec: AgentSpec, usual_variable: str) -> str | None:
     """None leaves it to the library, which knows each provider's own variables."""
     if variable := spec.options.get("apiKeyEnv"):
         if key := spec.env.get(variable) or os.environ.get(variable):
@@ -136,7 +142,7 @@ def _key(spec: AgentSpec, provider: str) -> str | None:
     if "baseUrl" in spec.options:
         # Else the library would send OPENAI_API_KEY to whichever server this is.
         return "none"
-    return spec.env.get(f"{provider.partition('-')[0].upper()}_API_KEY")
+    return spec.env.get(usual_variable)
 
 
 def _settings(request: Request) -> ModelSettings:

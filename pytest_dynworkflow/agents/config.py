@@ -214,6 +214,9 @@ def _check_commands(given: dict[str, Any], preset: str, where: str) -> None:
     if by_file and not commands:
         raise SetupError(f'{where}: "input": "file" needs a "command" with {{promptFile}}')
     for key, command in commands.items():
+        # Pasted from a web page, it looks like a space but joins two words.
+        if "\xa0" in re.sub(r"'[^']*'|\"[^\"]*\"", "", command):
+            raise SetupError(f"{where}.{key} has a no-break space (U+00A0); type a plain space")
         if by_file and "{promptFile}" not in command:
             raise SetupError(f'{where}.{key} needs {{promptFile}}, because "input" is "file"')
         if not by_file and "{promptFile}" in command:

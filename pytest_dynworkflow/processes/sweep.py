@@ -8,15 +8,13 @@ those or descends from one.
 from __future__ import annotations
 
 import contextlib
-import os
 import sys
 import time
-from collections import defaultdict
 from collections.abc import Mapping
 
 import psutil
 
-from pytest_dynworkflow.processes.tags import TAG_VARIABLE
+from pytest_dynworkflow.processes.table import read_table
 
 # Time to save a login or remove a lock file, between SIGTERM and SIGKILL.
 GRACE_SECONDS = 1.0
@@ -52,52 +50,29 @@ def _reused(pid: int, started: float) -> bool:
         return False
 
 
-def _session(pid: int) -> int:
-    if sys.platform == "win32":
-        return pid
-    return os.getsid(pid)
-
-
-def _has_tag(process: psutil.Process, prefix: str) -> bool:
-    try:
-        return f" {prefix}" in f" {process.environ().get(TAG_VARIABLE, '')}"
-    except (psutil.Error, OSError):
-        return False
-
-
 def _find(prefix: str, sessions: set[int], known: set[psutil.Process]) -> set[psutil.Process]:
-    own_session = _session(os.getpid())
-    by_parent, by_session = defaultdict(list), defaultdict(list)
-    pending = []
-    for pid in psutil.pids():
-        try:
-            session = _session(pid)
-            # Every child starts a session, so none is in ours or in the kernel's.
-            if session in (0, own_session):
-                continue
-            process = psutil.Process(pid)
-            with process.oneshot():
-                if process.status() == psutil.STATUS_ZOMBIE:
-                    continue
-                parent = process.ppid()
-        except (psutil.Error, OSError):
-            continue
-        by_parent[parent].append((process, session))
-        by_session[session].append((process, session))
-        if session in sessions or process in known or _has_tag(process, prefix):
-            pending.append((process, session))
-    found = set()
+    table = read_table()
+    tag, known_ids = f" {prefix}", {process.pid for process in known}
+    pending = [
+        row
+        for row in table.rows
+        if tag in row.tags
+        or row.session in sessions
+        or (row.process.pid in known_ids and row.process in known)
+    ]
+    found, searched = set(), set()
     while pending:
-        process, session = pending.pop()
-        if process not in found:
-            found.add(process)
-            pending += by_session.pop(session, [])
+        row = pending.pop()
+        if row.process in found:
+            continue
+        found.add(row.process)
+        if row.session not in searched:
+            searched.add(row.session)
+            pending += table.by_session[row.session]
+        for child in table.by_parent.get(row.process.pid, []):
             # Windows keeps a dead parent's id, which a newer process may have by now.
-            pending += [
-                (child, child_session)
-                for child, child_session in by_parent.pop(process.pid, [])
-                if child.create_time() >= process.create_time()
-            ]
+            if sys.platform != "win32" or child.process.create_time() >= row.process.create_time():
+                pending.append(child)
     return found
 
 

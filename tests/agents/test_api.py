@@ -25,6 +25,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         self.server.seen.append((self.headers, body))
+        self.server.path = self.path
         if self.server.hang:
             self.server.hang()
             self.rfile.read(1)
@@ -89,6 +90,7 @@ def test_a_hosted_model_is_priced(ask, server):
     assert usage.cost > 0
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("model", ["openai:gpt-5", "anthropic:claude-sonnet-4-5"])
 def test_hosted_providers_get_their_key_and_make_no_retries(ask, server, model):
     server.status, server.answer = 429, {"error": {"type": "rate_limit_error", "message": "slow"}}
@@ -153,3 +155,11 @@ def test_what_it_cannot_do_is_refused_before_any_request(ask, root, server, call
     (root / "link").symlink_to(root.parent / "private")
     assert ask(server.entry, **call).failure.cause == cause
     assert server.seen == []
+
+
+def test_an_entrys_env_chooses_the_server_and_the_key(ask, server, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/other")
+    env = {"OPENAI_BASE_URL": f"{server.url}/own", "OPENAI_API_KEY": "own-key"}
+    ask({"preset": "api", "model": "openai-chat:small", "env": env})
+    assert server.path == "/own/chat/completions"
+    assert server.seen[0][0]["authorization"] == "Bearer own-key"

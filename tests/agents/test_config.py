@@ -97,6 +97,7 @@ def test_what_the_node_runtime_takes_loads(load):
         ("cladue", r"agents.a: unknown preset 'cladue'; did you mean 'claude'\? presets: .*codex"),
         ({"preset": "pi", "timeout": 5}, r"unknown key \"timeout\"; did you mean 'timeoutMs'"),
         ({"command": "x", "output": "xml"}, r'a.output must be one of "text", .*, not "xml"'),
+        ({"command": "tool\xa0-p"}, "no-break space"),
         ({"command": []}, "agents.a.command must be a shell string, or a list"),
         ({"command": "x\0"}, "agents.a.command must be"),
         ({"preset": "pi", "timeoutMs": 0}, "timeoutMs must be a number of milliseconds above 0"),

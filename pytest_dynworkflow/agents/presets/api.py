@@ -33,6 +33,7 @@ class Api:
     traits: ClassVar[Traits] = Traits(
         name="api",
         install="pip install 'pytest-dynworkflow[api]'",
+        model_variables=("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL"),
         reports_tokens=True,
         # The library takes seconds to import, so the workers of a machine share one client.
         warm=True,
@@ -56,7 +57,7 @@ class Api:
             raise SetupError(f"{who} needs the api extra; install it with `{cls.traits.install}`")
         if spec.model is None or not (":" in spec.model or "baseUrl" in spec.options):
             raise SetupError(
-                f'{who} needs a "model" in agents.json: "provider:name", such as "openai:gpt-5", '
+                f'{who} needs a "model" in agents.json: "provider:name", as in "openai:...", '
                 'or any name together with "options": {"baseUrl": ...}'
             )
 
