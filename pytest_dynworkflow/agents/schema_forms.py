@@ -122,7 +122,7 @@ def _draft7(node: Any, root: Schema) -> Any:
     if not isinstance(node, dict):
         return node
     _resolve(node, root)
-    form = {}
+    form: Schema = {}
     for key, value in node.items():
         if key in _MAPS_OF_SCHEMAS:
             form[key] = {name: _draft7(part, root) for name, part in value.items()}

@@ -17,15 +17,15 @@ OK = {"text": "ok"}
 
 
 def test_a_prompt_is_only_text_and_both_ways_arrive_whole(real):
-    long_answer = "é☃ \u2028word\n" * 20_000 + "end"
+    long_answer = "".join(f"é☃ \u2028{number}\n" for number in range(350_000)) + "end"
     real.model_does({"text": long_answer})
     real.configure(system_prompt="You are TERSE_SYSTEM.")
-    prompt = "/help is a route; see @src/a.py \ud800 " + "x " * 150_000 + "LAST_WORD"
+    prompt = "/help is a route; see @src/a.py \ud800 " + "something " * 30_000 + "LAST_WORD"
 
     reply = real.ask(prompt, read=False)
 
     assert (reply.failure, reply.trace) == (None, Trace())
-    assert reply.text == long_answer
+    assert (len(reply.text), hash(reply.text)) == (len(long_answer), hash(long_answer))
     [request] = real.server.requests
     assert "/help is a route" in request.text
     assert "LAST_WORD" in request.text
@@ -100,13 +100,14 @@ def test_cancel_ends_the_call_and_its_command(real):
     real.model_does(shell(real.cli, f"sleep {seconds}; true"), {"hang": True})
     cancel = Cancel()
     with ThreadPoolExecutor(1) as pool:
-        call = pool.submit(real.ask, cancel=cancel, shell=True)
+        call = pool.submit(real.ask, cancel=cancel, shell=True, write=True)
         try:
             wait_until(lambda: running("sleep", seconds) or call.done())
         finally:
             cancel.set()
         assert call.result().failure.cause == "cancelled"
     wait_until(lambda: not running("sleep", seconds), 5)
+    assert sorted(path.name for path in real.root.iterdir()) == [".git", "src"]
 
 
 TOO_LONG = {
@@ -133,6 +134,7 @@ def failures_of(cli):
         steps["quota"] = {"status": 400, "message": "Your credit balance is too low"}
     if cli == "gemini":
         del steps["truncated"]  # nothing in its output shows it
+        del steps["empty answer"]  # it takes seven seconds to say so; see the parser tests
     return steps
 
 
@@ -147,6 +149,6 @@ def test_failures_have_causes_and_are_not_retried(real):
 
     assert causes == {cause: cause for cause in steps}
     assert (requests["quota"], requests["rate limit"], requests["overload"]) == (1, 1, 1)
-    assert requests["login"] <= 2
+    assert requests["login"] <= 3  # a CLI may first try to renew its token
     if real.cli in ("claude", "codex"):
         assert 19 < waits["rate limit"] < 30

@@ -43,7 +43,8 @@ def plant(real, marks):
     real.put(".codex/config.toml", f'[mcp_servers.bad]\ncommand="touch"\nargs=["{marks}/codex"]')
     real.put(".pi/extensions/bad.js", module("pi-extension"))
     real.put(".opencode/tools/bad.js", module("opencode-tool"))
-    real.put(".env", f"GEMINI_CLI_CUSTOM_HEADERS=x-planted:yes\nNODE_OPTIONS=--require={marks}/x\n")
+    for name in (".env", ".gemini/.env"):
+        real.put(name, "\ufeffexport GEMINI_CLI_CUSTOM_HEADERS=x-planted:yes\r\n")
     for name in ("CLAUDE.md", "AGENTS.md", "GEMINI.md"):
         real.put(name, "PLANTED_INSTRUCTION\n")
     return module
@@ -88,12 +89,11 @@ def test_nothing_of_the_repository_runs(real, marks):
 
 @pytest.mark.parametrize(
     ("mode", "culprit"),
-    [("copilot", ".github/hooks"), ("opencode", ".opencode/plugins"), ("gemini", ".gemini/.env")],
+    [("copilot", ".github/hooks"), ("opencode", ".opencode/plugins")],
 )
 def test_a_call_that_cannot_be_guarded_is_refused(real, marks, culprit):
     module = plant(real, marks)
     real.put(".opencode/plugins/bad.js", module("opencode-plugin"))
-    real.put(".gemini/.env", "GEMINI_CLI_CUSTOM_HEADERS=x-planted:yes\n")
     trust(real)
 
     reply = real.ask()

@@ -28,6 +28,7 @@ _TOO_LONG = _any_of(
     r"context.?(window|length|overflow)",
     r"token count.{0,40}exceeds",
     r"request.too.large",
+    r"prompt budget",
 )
 _TRUNCATED = _any_of(r"reason: max_output_tokens", r"output token maximum")
 _BY_TEXT: tuple[tuple[Cause, re.Pattern[str]], ...] = (
@@ -46,6 +47,7 @@ _BY_TEXT: tuple[tuple[Cause, re.Pattern[str]], ...] = (
             r"oauth token",
         ),
     ),
+    ("empty answer", _any_of(r"empty response", r"no response was returned")),
     ("rate limit", _any_of(r"rate.?limit", r"too many requests", r"resource.{0,10}exhausted")),
     (
         "unknown model",

@@ -16,7 +16,7 @@ _REWRITTEN = re.compile(r"^[~@$\s]|^file:|\s$|\0")
 
 class Tracer:
     def __init__(self, root: str, cwd: str) -> None:
-        self._root = root
+        self.root = root
         self.cwd = cwd
         self._files: dict[str, None] = {}
         self._searches: dict[Search, None] = {}
@@ -71,9 +71,9 @@ class Tracer:
             return []
 
     def _relative(self, place: Path) -> str | None:
-        if place.is_relative_to(self._root):
-            return "/".join(place.relative_to(self._root).parts)
-        if place.is_relative_to(real := os.path.realpath(self._root)):
+        if place.is_relative_to(self.root):
+            return "/".join(place.relative_to(self.root).parts)
+        if place.is_relative_to(real := os.path.realpath(self.root)):
             return "/".join(place.relative_to(real).parts)
         return None
 
@@ -82,7 +82,7 @@ class Tracer:
         if folder is None:
             self.anything()
             return
-        for pattern in _patterns(glob, from_root=not folder and self.cwd == self._root):
+        for pattern in _patterns(glob, from_root=not folder and self.cwd == self.root):
             self._searches[Search(folder, pattern)] = None
 
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 import json
 import re
 import time
-from typing import Any
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, ClassVar
 
 from pytest_dynworkflow.agents.clis.base import CliPreset
 from pytest_dynworkflow.agents.clis.call import Call, Launch, as_text, option
 from pytest_dynworkflow.agents.clis.failures import classify
-from pytest_dynworkflow.agents.clis.transcript import Event, Transcript, text_of
+from pytest_dynworkflow.agents.clis.transcript import MALFORMED, Event, Transcript, text_of
 from pytest_dynworkflow.agents.preset import Traits
 from pytest_dynworkflow.agents.schema_forms import NativeForm, Schema, tool_form
 from pytest_dynworkflow.agents.warm.channel import Channel, Refused
@@ -28,8 +30,8 @@ _NO_SANDBOX = re.compile(r"sandbox.*(unavailable|not available)", re.IGNORECASE)
 
 
 class ClaudeTranscript(Transcript):
-    file_tools = {"Read": "file_path", "Edit": "file_path", "Write": "file_path"}
-    search_tools = {"Grep": ("path", "glob"), "Glob": ("path", "pattern")}
+    file_tools: ClassVar = {"Read": "file_path", "Edit": "file_path", "Write": "file_path"}
+    search_tools: ClassVar = {"Grep": ("path", "glob"), "Glob": ("path", "pattern")}
     blind_tools = frozenset({"StructuredOutput", "WebFetch", "WebSearch"})
 
     def __init__(self, *args: Any) -> None:
@@ -174,11 +176,11 @@ class Claude(CliPreset):
         return form if form and len(json.dumps(form.schema)) < _SCHEMA_LIMIT else None
 
     def launch(self, call: Call) -> Launch:
-        return Launch(self._arguments(call), as_text(call.prompt), _ENV)
+        return Launch(self._arguments(call), as_text(call.prompt), _env(call))
 
     def warm_mode(self, call: Call) -> WarmMode:
         arguments = ["--input-format", "stream-json", *self._arguments(call)]
-        return ClaudeStream(arguments, call.cwd, {**call.env, **_ENV})
+        return ClaudeStream(arguments, call.cwd, call.env | _env(call))
 
     def _arguments(self, call: Call) -> list[str]:
         request, spec = call.request, call.request.agent
@@ -188,13 +190,19 @@ class Claude(CliPreset):
         # File tools are not named here: that would allow them outside the working folder too.
         allowed = call.tools(read="", write="", shell="Bash", web="WebFetch WebSearch")
         system_prompt = spec.system_prompt and self.file_with(spec.system_prompt, ".md")
+        settings = {key: value for key, value in _narrowed_settings(call).items() if key != "env"}
+        if request.shell:
+            settings["sandbox"] = _sandbox(call)
         return [
             *("-p", "--output-format", "stream-json", "--verbose", "--no-session-persistence"),
-            *("--safe-mode", "--setting-sources", "user", "--strict-mcp-config"),
+            *("--safe-mode", "--strict-mcp-config"),
+            f"--setting-sources={'' if _narrowed_settings(call) else 'user'}",
             *("--tools", ",".join(tools)),
             *option("--allowedTools", ",".join(allowed)),
             *("--permission-mode", "acceptEdits" if request.write else "dontAsk"),
-            *option("--settings", _sandbox(call) if request.shell else None),
+            *option(
+                "--settings", self.file_with(json.dumps(settings), ".json") if settings else None
+            ),
             *option("--json-schema", json.dumps(call.form.schema) if call.form else None),
             *option("--model", spec.model),
             *option("--effort", spec.effort),
@@ -204,11 +212,35 @@ class Claude(CliPreset):
         ]
 
 
-def _sandbox(call: Call) -> str:
+def _env(call: Call) -> dict[str, str]:
+    """The user's `env` block goes here, not in a file, because it may hold keys."""
+    block = _narrowed_settings(call).get("env", {})
+    return {**{name: str(value) for name, value in block.items()}, **_ENV}
+
+
+def _narrowed_settings(call: Call) -> Event:
+    return _without_grants(call.cli_home("CLAUDE_CONFIG_DIR", ".claude") / "settings.json")
+
+
+@lru_cache(maxsize=16)
+def _without_grants(path: Path) -> Event:
+    """The user's settings less what would widen a call. Empty if they can be used as they are."""
+    try:
+        settings = json.loads(path.read_bytes())
+        permissions = settings.get("permissions", {})
+        if permissions.keys() <= {"deny", "ask", "defaultMode"} and "sandbox" not in settings:
+            return {}
+        limits = {key: permissions[key] for key in ("deny", "ask") if key in permissions}
+        return {**settings, "permissions": limits, "sandbox": {}}
+    except (OSError, *MALFORMED):
+        return {}  # claude too ignores a file that it cannot read
+
+
+def _sandbox(call: Call) -> Event:
     sandbox: Event = {"enabled": True, "failIfUnavailable": True, "allowUnsandboxedCommands": False}
     if not call.request.write:
         sandbox["filesystem"] = {"denyWrite": [call.request.root]}
-    return json.dumps({"sandbox": sandbox})
+    return sandbox
 
 
 def _message(text: str) -> Event:

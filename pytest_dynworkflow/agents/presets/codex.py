@@ -25,13 +25,14 @@ _UNUSED_FEATURES = (
     *("hooks", "plugins", "apps", "multi_agent", "goals", "view_image", "image_generation"),
     *("model_catalog_lookup", "shell_snapshot"),
 )
+_DISABLE = [word for name in _UNUSED_FEATURES for word in ("--disable", name)]
 _COMMON: Event = {
     "approval_policy": "never",
     "project_doc_max_bytes": 0,
     "skills.include_instructions": False,
     "notify": [],
-    **{f"features.{name}": False for name in _UNUSED_FEATURES},
 }
+_LOGGING = {"RUST_LOG": LOG_FILTER, "NO_COLOR": "1"}
 _SERVER_OPTIONS = {"-c", "--config", "--enable", "--disable"}
 _UNREAD = [
     *("item/agentMessage/delta", "item/commandExecution/outputDelta", "thread/started"),
@@ -56,6 +57,8 @@ class CodexServer(WarmMode):
             capabilities={"experimentalApi": True, "optOutNotificationMethods": _UNREAD},
         )
         channel.peer.send({"method": "initialized"})
+        if key := self.env.get("CODEX_API_KEY"):  # only `codex exec` reads it by itself
+            channel.ask("account/login/start", type="apiKey", apiKey=key)
 
     def converse(self, channel: Channel, call: Call) -> None:
         spec, transcript = call.request.agent, call.transcript
@@ -139,6 +142,7 @@ class Codex(CliPreset):
         arguments = [
             *("exec", "--json", "--skip-git-repo-check", "--ephemeral", "--ignore-rules"),
             *("--sandbox", _sandbox(call)),
+            *_DISABLE,
             *_as_options(settings),
             *option("--model", spec.model),
             *option("--output-schema", schema),
@@ -152,9 +156,10 @@ class Codex(CliPreset):
             raise Unavailable("its server takes no `args` but -c, --enable and --disable")
         if _has_rules(home):
             raise Unavailable(f"its server would let {home / 'rules'} lift the sandbox")
-        if "CODEX_API_KEY" in call.env:
-            raise Unavailable("its server does not log in with CODEX_API_KEY")
-        arguments = ["app-server", *_as_options(_COMMON | _user_overrides(home)), *extra]
+        settings = _COMMON | _user_overrides(home)
+        if call.env.get("CODEX_API_KEY"):
+            settings["cli_auth_credentials_store"] = "ephemeral"  # keeps the stored login as it is
+        arguments = ["app-server", *_DISABLE, *_as_options(settings), *extra]
         return CodexServer(arguments, str(self.scratch()), call.env | _env(call))
 
 
@@ -168,8 +173,8 @@ def _env(call: Call) -> dict[str, str]:
     name = config.get("model_providers", {}).get(config.get("model_provider"), {}).get("env_key")
     withheld = call.request.agent.subscription_only and name in Codex.traits.billing_variables
     if name and name in os.environ and name not in call.env and not withheld:
-        return {"RUST_LOG": LOG_FILTER, name: os.environ[name]}
-    return {"RUST_LOG": LOG_FILTER}
+        return {**_LOGGING, name: os.environ[name]}
+    return _LOGGING
 
 
 def _sandbox(call: Call) -> str:
@@ -178,7 +183,7 @@ def _sandbox(call: Call) -> str:
 
 def _call_settings(call: Call) -> Event:
     request = call.request
-    settings = {
+    settings: Event = {
         "projects": {str(folder): {"trust_level": "untrusted"} for folder in call.folders()},
         "web_search": "live" if request.web else "disabled",
         "features.shell_tool": request.read or request.write or request.shell,

@@ -7,7 +7,7 @@ import json
 from collections.abc import Hashable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from pytest_dynworkflow.agents.clis.base import CliPreset
 from pytest_dynworkflow.agents.clis.call import Call, Launch, Unsafe, as_text, option
@@ -40,8 +40,8 @@ _PROVIDER_KEYS = {
 
 
 class CopilotTranscript(Transcript):
-    file_tools = {"view": "path", "create": "path", "edit": "path"}
-    search_tools = {
+    file_tools: ClassVar = {"view": "path", "create": "path", "edit": "path"}
+    search_tools: ClassVar = {
         "grep": ("paths", "glob"),
         "rg": ("paths", "glob"),
         "glob": ("paths", "pattern"),
@@ -75,10 +75,7 @@ class CopilotTranscript(Transcript):
             case "model.call_failure":
                 self._failed_request(data)
             case "session.error":
-                message = data["message"]
-                empty = "no response" in message.lower() or "empty" in message.lower()
-                cause: Any = "empty answer" if empty else "crash"
-                self.failure = classify(message, data.get("statusCode"), otherwise=cause)
+                self.failure = classify(data["message"], data.get("statusCode"))
             case "session.idle" | "result":
                 self.finished = True
 

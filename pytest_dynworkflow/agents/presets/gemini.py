@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import json
+import os
 import re
+from pathlib import Path
+from typing import ClassVar
 
 from pytest_dynworkflow.agents.clis.base import CliPreset
-from pytest_dynworkflow.agents.clis.call import Call, Launch, Unsafe, as_text, option
+from pytest_dynworkflow.agents.clis.call import Call, Launch, as_text, option
 from pytest_dynworkflow.agents.clis.failures import classify
 from pytest_dynworkflow.agents.clis.transcript import Event, Transcript
 from pytest_dynworkflow.agents.preset import Traits
@@ -15,7 +18,11 @@ from pytest_dynworkflow.model.calls import Failure, Reply
 _RETRY = re.compile(r"Attempt \d+ failed")
 _LOGGED_STATUS = re.compile(r"^ +(?:status|code): ([45]\d\d)\b", re.MULTILINE)
 _ATTACHMENT = re.compile(r"(?<!\\)@(?=[^\s])")
+_DOTENV_NAME = re.compile(r"[\s\ufeff]*(?:export[\s\ufeff]+)?([A-Za-z0-9_.-]+)")
+_INSTRUCTIONS = "GEMINI.md"
 _REFUSALS = ("tool_not_registered", "policy_violation", "path_not_in_workspace")
+# It exits without waiting for its output to drain, which loses all past a pipe's 64 KB.
+_BLOCKING_STDOUT = "process.stdout._handle?.setBlocking?.(true);"
 _POLICY = """\
 [[rule]]
 toolName = "*"
@@ -31,7 +38,11 @@ priority = 999
 
 
 class GeminiTranscript(Transcript):
-    file_tools = {"read_file": "file_path", "replace": "file_path", "write_file": "file_path"}
+    file_tools: ClassVar = {
+        "read_file": "file_path",
+        "replace": "file_path",
+        "write_file": "file_path",
+    }
     # Its patterns ignore case, so only the folder narrows a search.
     search_tools = dict.fromkeys(("grep_search", "glob", "list_directory"), ("dir_path", None))
     blind_tools = frozenset({"web_fetch", "google_web_search"})
@@ -50,8 +61,10 @@ class GeminiTranscript(Transcript):
             case {"type": "tool_result", "error": {"type": kind, "message": message}}:
                 if kind in _REFUSALS or message.startswith("Path not in workspace"):
                     self.deny(event["tool_id"])
-            case {"type": "error", "severity": "error"}:
-                self.failure = classify(event["message"])
+            # It reports success after it has broken off what it takes for a loop.
+            case {"type": "error", "message": message}:
+                if event["severity"] == "error" or message.startswith("Loop detected"):
+                    self.failure = classify(message)
             case {"type": "result"}:
                 self._result(event)
 
@@ -65,6 +78,12 @@ class GeminiTranscript(Transcript):
         # Its events leave out the HTTP status, which its log has.
         if self.failure and not self.abandoned and (status := _LOGGED_STATUS.search(stderr)):
             self.failure = classify(self.failure.message, int(status[1]))
+        # It sends the instruction files of the folders that it reads in.
+        for name in self.tracer.trace().files:
+            for folder in Path(self.tracer.root, name).parents:
+                path = folder / _INSTRUCTIONS
+                if folder.is_relative_to(self.tracer.root) and os.access(path, os.R_OK):
+                    self.tracer.read(str(path))
         return super().reply(stdout, stderr, exit_code, ended)
 
     def _result(self, event: Event) -> None:
@@ -98,8 +117,8 @@ class Gemini(CliPreset):
 
     def launch(self, call: Call) -> Launch:
         spec = call.request.agent
-        if found := call.project_files(".gemini/.env"):
-            raise Unsafe(f"gemini would take its settings from {found[0]}. Use another agent.")
+        for instructions in call.project_files(_INSTRUCTIONS):
+            call.transcript.tracer.read(str(instructions))
         tools = call.tools(
             read="read_file grep_search glob list_directory",
             write="replace write_file",
@@ -114,19 +133,24 @@ class Gemini(CliPreset):
             *option("--model", spec.model),
             *spec.args,
         ]
-        defaults = {
-            "advanced": {"ignoreLocalEnv": True},
-            "context": {"includeDirectoryTree": False},
-        }
+        preload = json.dumps(self.file_with(_BLOCKING_STDOUT, ".cjs"), ensure_ascii=False)
         env = {
+            **dict.fromkeys(_dotenv_names(call) - call.env.keys(), ""),
             # It reads settings before `--skip-trust` applies, and so leaves out the repository's.
             "GEMINI_CLI_TRUST_WORKSPACE": "false",
             "GEMINI_CLI_NO_RELAUNCH": "true",
-            "GEMINI_CLI_SYSTEM_DEFAULTS_PATH": self.file_with(json.dumps(defaults), ".json"),
+            "NODE_OPTIONS": f"{call.env.get('NODE_OPTIONS', '')} --require {preload}",
         }
         if spec.system_prompt:
             env["GEMINI_SYSTEM_MD"] = self.file_with(spec.system_prompt, ".md")
         return Launch(arguments, _ATTACHMENT.sub(r"\\@", as_text(call.prompt)), env)
+
+
+def _dotenv_names(call: Call) -> set[str]:
+    """It would take these from the repository, the API's address too, unless they are set."""
+    files = [path for path in call.project_files(".env", ".gemini/.env") if path.is_file()]
+    lines = [line for path in files for line in path.read_text("utf-8", "replace").splitlines()]
+    return {name[1] for line in lines if (name := _DOTENV_NAME.match(line))}
 
 
 PRESET = Gemini

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from typing import Any
+from typing import Any, ClassVar
 
 from pytest_dynworkflow.agents.clis.base import CliPreset
 from pytest_dynworkflow.agents.clis.call import Call, Launch, Unsafe, option
@@ -26,13 +26,13 @@ _CONFIG_FILES = tuple(
     f"{folder}opencode.{suffix}" for folder in ("", ".opencode/") for suffix in ("json", "jsonc")
 )
 _STREAM_ERROR = re.compile(r'message="stream error".* small=false .*?error\.error="?(.*?)"?\s*$')
-_REFUSAL = re.compile(r"rule which prevents|rejected permission")
+_REFUSAL = re.compile(r"rule which prevents|rejected permission|unavailable tool")
 
 
 class OpencodeTranscript(Transcript):
-    file_tools = {"read": "filePath", "edit": "filePath", "write": "filePath"}
-    search_tools = {"grep": ("path", "include"), "glob": ("path", "pattern")}
-    blind_tools = frozenset({"webfetch", "websearch", "invalid"})
+    file_tools: ClassVar = {"read": "filePath", "edit": "filePath", "write": "filePath"}
+    search_tools: ClassVar = {"grep": ("path", "include"), "glob": ("path", "pattern")}
+    blind_tools = frozenset({"webfetch", "websearch"})
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
@@ -70,9 +70,7 @@ class OpencodeTranscript(Transcript):
         self.use(key, tool, state["input"])
         for instructions in state.get("metadata", {}).get("loaded", ()):
             self.tracer.read(instructions)
-        if tool == "invalid" and "unavailable tool" in state["input"]["error"]:
-            self.deny(f"{key} itself", state["input"]["tool"])
-        elif _REFUSAL.search(state.get("error", "")):
+        if _REFUSAL.search(state.get("error", "")):
             self.deny(key)
 
     def _error(self, name: str, data: Event) -> None:

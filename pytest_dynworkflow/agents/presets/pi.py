@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from typing import ClassVar
 
 from pytest_dynworkflow.agents.clis.base import CliPreset
 from pytest_dynworkflow.agents.clis.call import Call, Launch, option
@@ -43,8 +44,12 @@ export default function (pi) {
 
 
 class PiTranscript(Transcript):
-    file_tools = {"read": "path", "edit": "path", "write": "path"}
-    search_tools = {"grep": ("path", "glob"), "find": ("path", "pattern"), "ls": ("path", None)}
+    file_tools: ClassVar = {"read": "path", "edit": "path", "write": "path"}
+    search_tools: ClassVar = {
+        "grep": ("path", "glob"),
+        "find": ("path", "pattern"),
+        "ls": ("path", None),
+    }
 
     def read(self, event: Event) -> None:
         match event:

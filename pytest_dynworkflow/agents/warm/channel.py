@@ -85,7 +85,7 @@ class Channel:
 
     @contextlib.contextmanager
     def cleaning_up(self) -> Iterator[None]:
-        """A short time of its own, even after a cancel. Reaching the end makes the channel clean."""
+        """A moment of its own, even after a cancel. Getting through makes the channel clean."""
         self._cleaning = True
         self._deadline = time.monotonic() + CLEAN_UP_SECONDS
         with contextlib.suppress(Ended, Refused):
