@@ -164,7 +164,7 @@ def github_annotations(overview: Overview) -> list[str]:
     places, label = _Places(overview), _no_model(overview)
     lines: dict[str, list[str]] = {"error": [], "warning": [], "notice": []}
     if overview.totals.verdict != "passed":
-        failures = [f"{title}: {one_line(i[0].reason, 200)}" for title, i in overview.failures]
+        failures = [f"{title}\n  {one_line(i[0].reason, 200)}" for title, i in overview.failures]
         message = "\n".join([*overview.coverage, *failures])
         title = f"{overview.run.workflow} {overview.headline}{label}"
         lines["error"].append(_annotation("error", message, title=title))

@@ -17,7 +17,7 @@ from pytest_dynworkflow.reports.markup import (
 )
 from pytest_dynworkflow.reports.overview import Overview
 from pytest_dynworkflow.reports.text import command_line, to_bytes
-from pytest_dynworkflow.reports.trails import Trail, location_of
+from pytest_dynworkflow.reports.trails import FATES, Trail, location_of
 
 REPORT_BYTES = 2_000_000
 LISTED = 50
@@ -107,10 +107,9 @@ def _findings(overview: Overview) -> Iterator[str]:
             yield prose(finding.description, 3000)
         if finding.suggestion:
             yield "**Suggestion**\n\n" + prose(finding.suggestion, 3000)
-    others = {"unchecked": "Not checked", "accepted": "In the baseline", "refuted": "Refuted"}
-    for fate, title in others.items():
+    for fate, title in FATES.items():
         if trails := [trail for trail in overview.trails if trail.fate == fate]:
-            yield f"### {title}"
+            yield f"### {title.capitalize()}"
             yield _bullets([_settled(trail) for trail in trails[:LISTED]], len(trails))
 
 

@@ -10,7 +10,7 @@ from pytest_dynworkflow.model.run import SEVERITIES, ItemRecord, Run
 from pytest_dynworkflow.reports.history import LANDED
 from pytest_dynworkflow.reports.text import command_line, counted, duration, one_line
 from pytest_dynworkflow.reports.totals import describe_agent, totals_of
-from pytest_dynworkflow.reports.trails import trails_of
+from pytest_dynworkflow.reports.trails import FATES, reports_findings, trails_of
 
 # No report lists more than this under one note; items.json has them all.
 NOTE_ENTRIES = 200
@@ -90,8 +90,7 @@ class Overview:
     @property
     def findings_line(self) -> str:
         """Empty for a workflow that does not deal in findings."""
-        sections = (section for item in self.run.items.values() for section in item.sections)
-        if not self.trails and not any(section.kind == "findings" for section in sections):
+        if not self.trails and not reports_findings(self.run):
             return ""
         fates = Counter(trail.fate for trail in self.trails)
         severities = Counter(f.severity for f in self.findings if not f.accepted)
@@ -100,11 +99,11 @@ class Overview:
             split = ", ".join(f"{severities[s]:,} {s}" for s in SEVERITIES if severities[s])
             text = f"{counted(fates['new'], noun)} ({split})"
         else:
-            text = f"no {noun}s" if self.totals.complete else f"no {noun}s reported"
+            sure = self.totals.complete and not fates["unreported"]
+            text = f"no {noun}s" if sure else f"no {noun}s reported"
         if not self.totals.complete:
             text += " from a partial run"
-        others = {"accepted": "in the baseline", "refuted": "refuted", "unchecked": "not checked"}
-        return "; ".join([text, *(f"{fates[f]:,} {w}" for f, w in others.items() if fates[f])])
+        return "; ".join([text, *(f"{fates[f]:,} {w}" for f, w in FATES.items() if fates[f])])
 
     def rerun(self, item: ItemRecord) -> str:
         target = f"{self.run.rerun_path or self.run.workflow}::{item.name}"
@@ -113,10 +112,12 @@ class Overview:
     @property
     def resume(self) -> str:
         """The command that runs what failed or never finished. Empty when there is no such item."""
-        if self.totals.verdict == "passed":
+        outcomes = self.totals.whole.outcomes
+        if not outcomes["failed"] and self.totals.verdict != "stopped":
             return ""
-        run = self.run
-        return command_line(["pytest", run.rerun_path or run.workflow, *run.rerun_options, "--lf"])
+        # The user's own command keeps their selection and workers. These would pay again.
+        dropped = ("--wf-fresh", "--cache-clear", "--lf", "--last-failed")
+        return command_line([*(word for word in self.run.command if word not in dropped), "--lf"])
 
     def _gaps(self) -> Iterable[Note]:
         run = self.run

@@ -20,6 +20,7 @@ from pytest_dynworkflow.reports.records import to_json
 from pytest_dynworkflow.reports.source import read_lines
 from pytest_dynworkflow.reports.text import clip, clip_middle, command_line, to_bytes
 from pytest_dynworkflow.reports.totals import OUTCOMES, outcome_of, spend_of
+from pytest_dynworkflow.reports.trails import FATES
 
 ASSETS = Path(__file__).with_name("assets")
 SCRIPTS = ("dom.js", "items.js", "findings.js", "charts.js", "report.js")
@@ -94,6 +95,7 @@ class _Page:
             ],
             "resume": overview.resume,
             "findingsLine": overview.findings_line,
+            "fates": {"new": "reported"} | FATES,
             "findingsTotal": len(overview.trails),
             "findings": self._findings(),
             "items": [self._item(item) for item in items[:PAGE_ITEMS]],

@@ -11,6 +11,14 @@ from pytest_dynworkflow.model.run import SEVERITIES, FindingRecord, ItemRecord, 
 from pytest_dynworkflow.reports.findings import anchor_of, number_fingerprints, rank
 from pytest_dynworkflow.reports.source import project_path
 
+# What can become of a finding, other than being reported as new.
+FATES = {
+    "unreported": "found but not reported",
+    "unchecked": "not checked",
+    "accepted": "in the baseline",
+    "refuted": "refuted",
+}
+
 _Place = tuple[str, int | None, str]
 
 
@@ -18,7 +26,7 @@ _Place = tuple[str, int | None, str]
 class Trail:
     finding: FindingRecord
     fate: str
-    """`new`, `accepted` (by the baseline), `refuted` or `unchecked`."""
+    """`new`, or a key of `FATES`."""
     items: list[ItemRecord]
     """From the item that raised it to the one that settled it."""
 
@@ -50,6 +58,24 @@ def _lineage(run: Run, item: ItemRecord) -> list[ItemRecord]:
     while len(chain) <= len(run.steps) and (parent := run.items.get(chain[0].parent or "")):
         chain.insert(0, parent)
     return chain
+
+
+def reports_findings(run: Run) -> bool:
+    return any(s.kind == "findings" for item in run.items.values() for s in item.sections)
+
+
+def _unreported(run: Run, dropped: list[Trail]) -> list[Trail]:
+    """The findings that were left standing when the step that reports them never ran."""
+    root = Path(run.root)
+    handed_on = {(item.parent, item.value) for item in run.items.values()}
+    settled = {_place(trail.finding) for trail in dropped}
+    standing = {
+        _place(finding): Trail(finding, "unreported", _lineage(run, item))
+        for item in run.items.values()
+        for result in item.results
+        if (finding := _as_finding(result, root)) and (item.name, result) not in handed_on
+    }
+    return [trail for place, trail in standing.items() if place not in settled]
 
 
 def trails_of(run: Run) -> list[Trail]:
@@ -87,6 +113,8 @@ def trails_of(run: Run) -> list[Trail]:
     number_fingerprints(trail.finding for trail in trails)
     places = {place for _, place in reported}
     dropped = [trail for trail in dropped if _place(trail.finding) not in places]
+    if not reports_findings(run):
+        dropped += _unreported(run, dropped)
     return trails + sorted(dropped, key=lambda trail: rank(trail.finding))
 
 

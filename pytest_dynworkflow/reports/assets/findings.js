@@ -1,7 +1,5 @@
 // Findings, each with its source lines and its way through the steps.
 
-const FATES = { new: "reported", accepted: "in the baseline", refuted: "refuted", unchecked: "not checked" };
-
 function sourceView(finding) {
   const lines = finding.source.map((text, at) => {
     const line = finding.first + at;
@@ -38,8 +36,8 @@ function findingRow(finding, position) {
 }
 
 function findingsView() {
-  const order = Object.keys(FATES);
-  const entries = run.findings.map((finding) => ({ ...finding, state: FATES[finding.fate] }));
+  const order = Object.keys(run.fates);
+  const entries = run.findings.map((finding) => ({ ...finding, state: run.fates[finding.fate] }));
   entries.sort((a, b) => order.indexOf(a.fate) - order.indexOf(b.fate));
   return [
     el("p.lead", null, capital(run.findingsLine) + "."),
