@@ -19,3 +19,22 @@ class AgentError(ItemError):
     def __init__(self, cause: str, message: str) -> None:
         super().__init__(f"{cause}: {message}")
         self.cause = cause
+
+
+class GateError(ItemError, AssertionError):
+    """The work itself was found wanting, as by a failed assert: `--lf` asks for it afresh."""
+
+
+# The next three are no `Exception`, so that a step's `except Exception` lets them through.
+
+
+class Rejected(BaseException):
+    """The step's gate said no."""
+
+
+class CutOff(BaseException):
+    """A budget, a quota or a logout keeps the item from going on."""
+
+
+class StartOver(BaseException):
+    """An item that retraced its landed edit needs a new answer, on the tree as it is now."""

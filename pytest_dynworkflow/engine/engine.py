@@ -1,0 +1,249 @@
+"""A run from start to end: which item goes next, and what follows when one ends."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+import json
+import os
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from contextlib import suppress
+
+from pytest_dynworkflow.engine.calls import OnCall
+from pytest_dynworkflow.engine.desk import Desk
+from pytest_dynworkflow.engine.flow import Flow, Task, Workflow
+from pytest_dynworkflow.engine.settings import Settings
+from pytest_dynworkflow.journal.store import Journal
+from pytest_dynworkflow.model.edits import Landing
+from pytest_dynworkflow.model.errors import SetupError, WorkflowError
+from pytest_dynworkflow.model.messages import ItemEnd, Job
+from pytest_dynworkflow.model.secrets import Mask
+from pytest_dynworkflow.project.tree import Project
+from pytest_dynworkflow.workflow.graph import Node
+
+_FEW_CHECKS = 8
+
+
+class Engine:
+    """Used from the main thread, except for `desk` and the callbacks given to `post`."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        project: Project,
+        workflows: list[Workflow],
+        mask: Mask,
+        on_call: OnCall,
+        post: Callable[[Callable[[], None]], None],
+    ) -> None:
+        """`post` has a callback run on the main thread."""
+        self._settings = settings
+        self._root = project.root
+        self._post = post
+        self.journal = Journal.open(settings.journal)
+        self.flows = [Flow(w, settings, project, self.journal, mask) for w in workflows]
+        self.desk = Desk(settings, project.root, self.flows, on_call)
+        self.settled: deque[Task] = deque()
+        """Tasks with a final outcome that pytest has yet to hear of."""
+        self.cut_off = ""
+        """Why some item did not run to its end, other than -x."""
+        self.halted = ""
+        """Why no further item starts."""
+        self.stopping = False
+        """Items under way are to end too."""
+        self.error: WorkflowError | None = None
+        self._queue: list[tuple[tuple[float, ...], Task]] = []
+        self._numbers = itertools.count(1)
+        self._landing = 0
+        self._checks: set[tuple[str, ...]] = set()
+
+    @property
+    def ready(self) -> int:
+        """How many items could start now."""
+        return 0 if self._lands_in_turn else len(self._queue)
+
+    @property
+    def _lands_in_turn(self) -> bool:
+        """One item at a time sees the edits of those before it, while checking them is cheap."""
+        alone = self._settings.workers <= 1
+        return alone and self._landing > 0 and len(self._checks) <= _FEW_CHECKS
+
+    @property
+    def unsettled(self) -> int:
+        return len(self._queue) + len(self.desk.tasks) + self._landing
+
+    @property
+    def upcoming(self) -> int:
+        """Known items that have not settled, those behind a barrier included."""
+        held = (s.unfinished for flow in self.flows for s in flow.graph.stages if not s.opened)
+        return self.unsettled + sum(held)
+
+    def start(self, ordinary_tests: Iterable[str]) -> None:
+        for notice in self.journal.notices:
+            self.desk.notice(notice)
+        for nodeid in ordinary_tests:
+            self._enqueue(Task(nodeid))
+        for flow in self.flows:
+            flow.folder.heartbeat()
+            for notice in flow.repair():
+                flow.notice(notice)
+            self._offer(flow, flow.graph.start())
+
+    def next_job(self, worker: str, *, remote: bool) -> tuple[Task, Job]:
+        task = heapq.heappop(self._queue)[1]
+        task.number, task.remote = next(self._numbers), remote
+        flow, node = task.flow, task.node
+        with self.desk.lock:
+            self.desk.tasks[task.number] = task
+            if flow is None or node is None:
+                return task, Job(task.number, task.nodeid)
+            record = node.record
+            record.status, record.worker, record.started = "running", worker, time.time()
+            flow.memory.begin_item(record.name)
+            flow.folder.event("item", item=record.name, status="running", worker=worker)
+        return task, flow.job_for(task, node)
+
+    def job_ended(self, task: Task, end: ItemEnd) -> None:
+        self.desk.release(task)
+        flow, node = task.flow, task.node
+        if end.stop == "setup":
+            self.fail(SetupError(end.reason))
+        elif end.stop == "interrupt":
+            self.interrupt(end.reason)
+        if flow is None or node is None:
+            self.settled.append(task)
+            return
+        if end.start_over:
+            task.rewind = False
+            self.run_again(task)
+            return
+        if end.status == "not run" and not self.halted:
+            self.cut_off = self.cut_off or end.reason
+        with self.desk.lock:
+            node.record.seconds = time.time() - (node.record.started or 0.0)
+            landing = flow.take_end(task, node, end)
+        if landing is None:
+            self._conclude(task, end, None)
+            return
+        self._landing += 1
+        self._checks.update(tuple(check.argv) for check in end.checks)
+        landing.add_done_callback(lambda _: self._post(lambda: self._landed(task, end, landing)))
+
+    def run_again(self, task: Task) -> None:
+        """Queue a task anew, once the desk has released it."""
+        task.base = None
+        if task.node is not None:
+            record = task.node.record
+            record.status, record.sections = "pending", []
+            record.calls = [call for call in record.calls if call.attempts]
+        self._enqueue(task)
+        if self.halted:
+            self.halt(self.halted)
+
+    def land_what_waits(self) -> None:
+        if self._landing and not self.ready and not self.desk.tasks:
+            for flow in self.flows:
+                if flow.edits:
+                    flow.lander.flush()
+
+    def halt(self, reason: str) -> None:
+        """Start no further item. Those under way go on."""
+        self.halted = self.halted or reason
+        while self._queue:
+            task = self._queue.pop()[1]
+            if task.flow is not None and task.node is not None:
+                task.flow.mark(task.node, "not run", self.halted)
+                self._offer(task.flow, self._settle(task, task.flow, task.node))
+
+    def interrupt(self, reason: str) -> None:
+        if not self.stopping:
+            self.stopping, self.cut_off = True, reason
+        self._stop_calls(reason)
+
+    def fail(self, error: WorkflowError) -> None:
+        self.error = self.error or error
+        self._stop_calls("the run stopped on an error")
+
+    def stop_landing(self) -> None:
+        for flow in self.flows:
+            if flow.edits:
+                flow.lander.close(cancel=True)
+
+    def close(self) -> None:
+        self.desk.calls.close()
+        self.stop_landing()
+        for flow in self.flows:
+            flow.memory.close()
+        self.journal.close()
+        for notice in self.journal.notices:
+            self.desk.notice(notice)
+
+    def _stop_calls(self, reason: str) -> None:
+        with self.desk.lock:
+            self.desk.admission.stop(reason)
+        self.halt(reason)
+
+    def _landed(self, task: Task, end: ItemEnd, landing: Future[Landing]) -> None:
+        self._landing -= 1
+        try:
+            outcome = landing.result()
+        except (WorkflowError, OSError) as error:
+            outcome = Landing("conflict", f"its edit could not be applied: {error}")
+        self._conclude(task, end, outcome)
+
+    def _conclude(self, task: Task, end: ItemEnd, landing: Landing | None) -> None:
+        assert task.flow is not None and task.node is not None
+        try:
+            with self.desk.lock:
+                task.flow.conclude(task.node, end, landing)
+        except WorkflowError as error:
+            self.fail(error)
+        self._offer(task.flow, self._settle(task, task.flow, task.node))
+
+    def _settle(self, task: Task, flow: Flow, node: Node) -> list[Node]:
+        record = node.record
+        self.settled.append(task)
+        with self.desk.lock:
+            flow.folder.event("item", item=record.name, status=record.status, reason=record.reason)
+            try:
+                return flow.graph.finish(node)
+            except SetupError as error:
+                self.fail(error)
+                return []
+
+    def _offer(self, flow: Flow, nodes: list[Node]) -> None:
+        waiting = deque(nodes)
+        while waiting:
+            node = waiting.popleft()
+            task = Task(node.record.nodeid, flow, node)
+            with self.desk.lock:
+                must_run = flow.must_run(node)
+            if must_run and not self.halted:
+                self._enqueue(task)
+                continue
+            if must_run:
+                flow.mark(node, "not run", self.halted)
+            waiting += self._settle(task, flow, node)
+
+    def _enqueue(self, task: Task) -> None:
+        """Started chains first, then (with workers to keep busy) the longest, then as they came."""
+        depth, settled_before, length = 0, False, 0.0
+        if task.flow is not None and task.node is not None:
+            earlier = task.flow.outcomes.earlier.get(task.node.record.name)
+            depth = len(task.node.stage.upstream)
+            settled_before = earlier is not None and earlier.status in ("passed", "rejected")
+            if self._settings.workers > 1:
+                length = earlier.seconds if earlier else self._guess_seconds(task.node)
+        later = self._settings.failed_first and settled_before
+        heapq.heappush(self._queue, ((later, -depth, -length, next(self._numbers)), task))
+
+    def _guess_seconds(self, node: Node) -> float:
+        """From the size of the item's file, at a rough pace for a model that reads it."""
+        value = node.record.value or ""
+        if value.startswith('"'):
+            with suppress(OSError, ValueError):
+                return os.path.getsize(f"{self._root}/{json.loads(value)}") / 1000  # noqa: PTH202
+        return 0.0

@@ -1,0 +1,226 @@
+"""One workflow file's part of a run."""
+
+from __future__ import annotations
+
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from pytest_dynworkflow.engine.carry import Outcomes
+from pytest_dynworkflow.engine.ranks import Ranks
+from pytest_dynworkflow.engine.selection import Selection
+from pytest_dynworkflow.engine.settings import Settings
+from pytest_dynworkflow.journal.memory import Memory
+from pytest_dynworkflow.journal.store import Journal
+from pytest_dynworkflow.model.bases import Base
+from pytest_dynworkflow.model.digests import digest
+from pytest_dynworkflow.model.edits import Edit, Landing
+from pytest_dynworkflow.model.messages import ItemEnd, Job
+from pytest_dynworkflow.model.run import EditRecord, Run, Status
+from pytest_dynworkflow.model.secrets import Mask
+from pytest_dynworkflow.project.tree import Project
+from pytest_dynworkflow.reports.folder import RunFolder
+from pytest_dynworkflow.workflow.graph import Graph, Node
+from pytest_dynworkflow.workspaces.records import Records
+
+if TYPE_CHECKING:
+    from pytest_dynworkflow.workspaces.lander import Lander
+
+
+@dataclass
+class Workflow:
+    """A workflow as collection found it."""
+
+    run: Run
+    graph: Graph
+    selection: Selection
+    code: str
+    """A digest of its source, settings and agents."""
+    files: list[str]
+    """Its own source files, which never count as changes to the project."""
+
+
+@dataclass(eq=False)
+class Task:
+    """An item from when it is ready until its outcome is final."""
+
+    nodeid: str
+    flow: Flow | None = None
+    """None, like `node`, for an ordinary test that shares the run."""
+    node: Node | None = None
+    number: int = 0
+    remote: bool = False
+    rewind: bool = True
+    lost: bool = False
+    """A machine was already lost while it ran this."""
+    base: Base | None = None
+    ranks: Ranks | None = None
+    commands: list[bool] = field(default_factory=list)
+    """Its holds on the machine, and whether each is alone."""
+
+
+class Flow:
+    def __init__(
+        self, workflow: Workflow, settings: Settings, project: Project, journal: Journal, mask: Mask
+    ) -> None:
+        self.run, self.graph, self.selection = workflow.run, workflow.graph, workflow.selection
+        self._settings = settings
+        self._project = project
+        self._journal = journal
+        self._mask = mask
+        self.memory = Memory(journal, project, self.run.workflow, workflow.files)
+        self.outcomes = Outcomes(self.memory, project.root, workflow.code)
+        self.selection.trace_sought({name: k.parent for name, k in self.outcomes.earlier.items()})
+        self.run.items = self.graph.records
+
+    @cached_property
+    def folder(self) -> RunFolder:
+        return RunFolder(self.run, self._mask)
+
+    @cached_property
+    def lander(self) -> Lander:
+        from pytest_dynworkflow.workspaces.lander import Lander
+
+        return Lander(
+            self._project,
+            self.run.workflow,
+            self.run.id,
+            self._journal.shelf(f"landings:{self.run.workflow}"),
+            self.memory.own_edit,
+            apply=self._settings.apply,
+            width=max(1, self._settings.workers),
+        )
+
+    @property
+    def edits(self) -> bool:
+        return "lander" in vars(self)
+
+    def repair(self) -> list[str]:
+        """Mend a landing that an earlier run left half done."""
+        return self.lander.repair() if Records(self._project.root).pending() else []
+
+    def notice(self, text: str) -> None:
+        if text not in self.run.notices:
+            self.run.notices.append(text)
+
+    def new_ranks(self) -> Ranks:
+        return Ranks(self._journal.shelf("ranks"))
+
+    def asks_afresh(self, node: Node) -> bool:
+        if self._settings.fresh:
+            return self.selection.matches is None or self.selection.matches(node)
+        return self._settings.last_failed and self.outcomes.failed_its_gate(node.record.name)
+
+    def must_run(self, node: Node) -> bool:
+        """Whether a ready item has to run. If not, this gives it its final record."""
+        picked = self.selection.picks(node)
+        blocker = node.blocker
+        if picked and blocker:
+            failed = blocker.record.status in ("failed", "not run")
+            why = f"{blocker.record.name} gave no result ({blocker.record.status})"
+            self.mark(node, "not run" if failed else "skipped", why)
+            return False
+        # A gather is the gate, so --lf always runs it.
+        if picked and (not self._settings.last_failed or node.stage.kind == "gather"):
+            return True
+        carried, edit = (False, None) if blocker else self.outcomes.carry(node)
+        if carried:
+            self._pass_on(node, edit)
+            return False
+        if not blocker and (picked or self.selection.needs(node)):
+            return True
+        earlier = self.outcomes.earlier.get(node.record.name)
+        failed = earlier is not None and earlier.status == "failed"
+        self.mark(node, "deselected", "failed in an earlier run" if failed else "")
+        return False
+
+    def mark(self, node: Node, status: Status, reason: str) -> None:
+        node.record.status, node.record.reason = status, reason
+
+    def job_for(self, task: Task, node: Node) -> Job:
+        return Job(
+            task.number,
+            task.nodeid,
+            self.run.workflow,
+            node.record.name,
+            node.stage.name,
+            node.id,
+            node.variant,
+            node.record.value,
+            node.stage.feeds,
+            [earlier.told() for earlier in node.earlier_rounds],
+            node.lineage,
+        )
+
+    def base_for(self, task: Task, node: Node) -> Base:
+        if task.base is None:
+            task.base = self.lander.base_for(
+                node.record.name,
+                rewind=self._came_after(node) if task.rewind else [],
+                after=node.edited_upstream,
+                remote=task.remote,
+            )
+        return task.base
+
+    def take_end(self, task: Task, node: Node, end: ItemEnd) -> Future[Landing] | None:
+        """Record how the item's Python ended. An edit that may land makes the outcome wait."""
+        record = node.record
+        record.reason, record.cause, node.ends_loop = end.reason, end.cause, end.ends_loop
+        record.missing = node.missing
+        self.run.left_out.update(end.left_out)
+        if end.status == "passed" and record.missing:
+            end.status = "partial"
+            more = f" and {len(record.missing) - 3} more" if len(record.missing) > 3 else ""
+            record.reason = f"missing {', '.join(record.missing[:3])}{more}"
+        if end.status == "not run":
+            end.edit = None
+        if end.edit is None:
+            return None
+        patch_file = self.folder.save_patch(record, end.edit.patch)
+        record.edit = EditRecord(end.edit.files, "patch only", patch_file)
+        if end.status != "passed" or task.base is None:
+            return None
+        record.progress = "waiting to land"
+        return self.lander.submit(record.name, task.base, end.edit, end.checks)
+
+    def conclude(self, node: Node, end: ItemEnd, landing: Landing | None) -> None:
+        record = node.record
+        record.status = end.status
+        if landing is not None and record.edit is not None:
+            record.edit.state = landing.state
+            if landing.failed:
+                record.status, record.details = "failed", landing.message
+                record.reason = landing.message.partition("\n")[0]
+                record.cause = "conflict" if landing.state == "conflict" else "gate"
+            elif landing.state == "patch only" and self._settings.apply:
+                self.mark(node, "not run", "the run ended before its edit landed")
+        if record.status in ("passed", "partial"):
+            record.results = end.results
+        if record.status == "passed" and end.edit:
+            node.edit = digest(end.edit.patch)
+        self.outcomes.keep(node, end)
+
+    def _pass_on(self, node: Node, edit: Edit | None) -> None:
+        record = node.record
+        if edit and record.edit:
+            node.edit = digest(edit.patch) if record.status == "passed" else ""
+            if not self._settings.plan:
+                record.edit.patch_file = self.folder.save_patch(record, edit.patch)
+
+    def _came_after(self, node: Node) -> list[str]:
+        """The item, and those whose edits cannot have been in the tree that it first saw."""
+        stage, record = node.stage, node.record
+        if stage.kind in ("each", "test"):
+            return [record.name]
+        later = {other.name for other in self.graph.stages if stage in other.upstream}
+        names = [name for name in self.outcomes.earlier if name.partition("[")[0] in later]
+        children = {
+            kept.parent: name
+            for name, kept in self.outcomes.earlier.items()
+            if name.partition("[")[0] == stage.name
+        }
+        chain = [record.name]
+        while chain[-1] in children:
+            chain.append(children[chain[-1]])
+        return [*chain, *names]

@@ -1,0 +1,66 @@
+"""Which items a narrowed run picks, and which others it needs to get at them."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from pytest_dynworkflow.workflow.graph import Node, Stage
+
+
+@dataclass
+class Selection:
+    description: str = ""
+    """As the user wrote it. Empty for a whole run."""
+    matches: Callable[[Node], bool] | None = None
+    """By -k, -m and node ids."""
+    excludes: Callable[[Node], bool] = lambda node: False
+    """Never run, not even as something that a picked item needs or feeds."""
+    shard: tuple[int, int] | None = None
+    needed_steps: set[str] = field(default_factory=set)
+    sought: dict[str, Stage] = field(default_factory=dict)
+    """Node ids of items that are made at run time."""
+    _needed_items: set[str] = field(default_factory=set)
+    _picked: set[Node] = field(default_factory=set)
+    _picked_in: set[Stage] = field(default_factory=set)
+
+    def trace_sought(self, parents: Mapping[str, str | None]) -> None:
+        """An item seen before needs only its own ancestors. Any other could come from anywhere."""
+        for name, stage in self.sought.items():
+            chain = [stage, *stage.upstream]
+            if name in parents:
+                chain = [s for near in chain for n in near.needs.values() for s in (n, *n.upstream)]
+                while (parent := parents.get(name)) and parent not in self._needed_items:
+                    self._needed_items.add(name := parent)
+            elif stage.kind != "rounds":
+                chain.remove(stage)
+            self.needed_steps.update(earlier.name for earlier in chain)
+
+    def picks(self, node: Node) -> bool:
+        if self.excludes(node) or not self._in_shard(node):
+            return False
+        if self.matches is None:
+            return True
+        downstream = node.parent in self._picked or (
+            node.stage.kind == "gather" and not self._picked_in.isdisjoint(node.stage.upstream)
+        )
+        if picked := downstream or self.matches(node):
+            self._picked.add(node)
+            self._picked_in.add(node.stage)
+        return picked
+
+    def needs(self, node: Node) -> bool:
+        needed = node.stage.name in self.needed_steps or node.record.name in self._needed_items
+        return needed and not self.excludes(node) and self._in_shard(node)
+
+    def _in_shard(self, node: Node) -> bool:
+        """Chains are dealt out where they first fan out. Gathers wait for the merged run."""
+        if self.shard is None or node.stage.kind == "once":
+            return True
+        if node.stage.kind == "gather":
+            return False
+        if node.parent is not None and node.parent.stage.kind != "once":
+            return True
+        index, count = self.shard
+        return zlib.crc32(node.record.name.encode("utf-8", "replace")) % count == index - 1

@@ -1,0 +1,100 @@
+"""Turns -k, -m, --deselect and node ids into a workflow's selection."""
+
+from __future__ import annotations
+
+import functools
+import re
+import shlex
+
+import pytest
+
+from pytest_dynworkflow.engine.selection import Selection
+from pytest_dynworkflow.engine.settings import Settings
+from pytest_dynworkflow.glue import pytest_internals
+from pytest_dynworkflow.glue.collection import Collected
+from pytest_dynworkflow.glue.items import PLACEHOLDER
+from pytest_dynworkflow.model.errors import SetupError
+from pytest_dynworkflow.workflow.graph import Graph, Node
+
+
+def selection_for(
+    config: pytest.Config,
+    settings: Settings,
+    collected: Collected,
+    graph: Graph,
+    nodeids: list[str],
+    survivors: set[str],
+) -> Selection:
+    """`survivors` are the node ids that pytest and its plugins left in the collection."""
+    option = config.option
+    prefixes = tuple(option.deselect or ())
+    expression = f"{option.keyword} {option.markexpr}".strip()
+    dropped = any(item.nodeid not in survivors for item in collected.items)
+    selection = Selection(_description(config, settings, nodeids, dropped), shard=settings.shard)
+    if not (expression or prefixes or nodeids or dropped):
+        return selection
+    nodeids = [nodeid.removesuffix(f"[{PLACEHOLDER}]") for nodeid in nodeids]
+    passes_filters = pytest_internals.keeps_passing_filters(config)
+    # With `not`, what does not match was left out on purpose, and must cost nothing.
+    leaves_out = not expression or bool(re.search(r"(?<![\w.-])not(?![\w.-])", expression))
+
+    @functools.cache
+    def passes(node: Node) -> bool:
+        if not node.stage.grows:
+            return node.record.nodeid in survivors
+        definition = collected.definitions[node.stage.name]
+        if not expression:
+            return definition.items[node.variant].nodeid in survivors
+        return passes_filters(definition.made_later(node.id, node.variant))
+
+    def matches(node: Node) -> bool:
+        return passes(node) and (not nodeids or any(_covers(n, node.record.name) for n in nodeids))
+
+    selection.matches = matches
+    selection.excludes = lambda node: (
+        node.record.nodeid.startswith(prefixes) or (leaves_out and not passes(node))
+    )
+    if nodeids:
+        for nodeid in nodeids:
+            _seek(selection, graph, collected, nodeid)
+    elif not leaves_out:
+        definitions = collected.definitions.values()
+        matched = {d.name for d in definitions if any(i.nodeid in survivors for i in d.items)}
+        for stage in graph.stages:
+            if stage.name in matched:
+                selection.needed_steps |= {earlier.name for earlier in stage.upstream} - matched
+    return selection
+
+
+def _covers(nodeid: str, name: str) -> bool:
+    return name == nodeid or name.startswith((f"{nodeid}[", f"{nodeid}::"))
+
+
+def _seek(selection: Selection, graph: Graph, collected: Collected, nodeid: str) -> None:
+    step = nodeid.partition("[")[0]
+    stage = next((stage for stage in graph.stages if stage.name == step), None)
+    if stage is not None and stage.grows and step != nodeid:
+        selection.sought[nodeid] = stage
+    elif stage is not None and (step == nodeid or nodeid in graph.records):
+        selection.needed_steps |= {earlier.name for earlier in stage.upstream}
+    elif not any(_covers(nodeid, name) for name in graph.records):
+        steps = ", ".join(stage.name for stage in graph.stages)
+        raise SetupError(
+            f"not found: {collected.name}::{nodeid}. Its steps are {steps}; "
+            "--collect-only -q lists the items."
+        )
+
+
+def _description(
+    config: pytest.Config, settings: Settings, nodeids: list[str], dropped: bool
+) -> str:
+    option = config.option
+    words = [*nodeids]
+    words += ["-k", option.keyword] if option.keyword else []
+    words += ["-m", option.markexpr] if option.markexpr else []
+    words += [word for prefix in option.deselect or () for word in ("--deselect", prefix)]
+    narrowed_by_plugin = dropped and not words
+    words += ["--lf"] if settings.last_failed else []
+    words += ["--wf-since", option.wf_since] if option.wf_since else []
+    words += ["--wf-shard", option.wf_shard] if settings.shard else []
+    return f"{shlex.join(words)}{' (narrowed by a plugin)' if narrowed_by_plugin else ''}".strip()

@@ -1,0 +1,138 @@
+"""Collects the named workflow files. The controller and xdist's workers both do."""
+
+from __future__ import annotations
+
+import fnmatch
+import re
+from collections.abc import Generator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_dynworkflow.glue import fixtures, options, pytest_internals
+from pytest_dynworkflow.glue.items import Definition, StepItem
+from pytest_dynworkflow.glue.targets import FIXTURES, Targets
+from pytest_dynworkflow.model.errors import WorkflowError
+from pytest_dynworkflow.workflow.reads import Reads
+from pytest_dynworkflow.workflow.scope import current_scope
+from pytest_dynworkflow.workflow.steps import step_of
+
+
+@dataclass
+class Collected:
+    """One named file."""
+
+    module: pytest.Module
+    name: str
+    """Its path from the project root."""
+    definitions: dict[str, Definition] = field(default_factory=dict)
+    items: list[pytest.Item] = field(default_factory=list)
+    """All of them, before any selection."""
+    fixtures: set[str] = field(default_factory=set)
+    """Those of ours that its items use."""
+    left_out: dict[str, str] = field(default_factory=dict)
+    changed_only: bool = False
+
+    @property
+    def is_workflow(self) -> bool:
+        return bool(self.definitions or self.fixtures)
+
+
+class Collection:
+    def __init__(self, config: pytest.Config, targets: Targets) -> None:
+        self._config = config
+        self._targets = targets
+        self.files: dict[Path, Collected] = {}
+        self.reads = Reads(targets.root)
+        """What importing them read, such as a prompt kept in a file."""
+        self._items: dict[str, pytest.Item] = {}
+        self.scope = scope = current_scope()
+        scope.settings = options.assignments([*config.getini("wf_set"), *config.option.wf_set])
+        scope.since = config.option.wf_since
+        scope.outputs = options.outputs(config)
+        # pytest cannot find an item that is made at run time, so the controller does the choosing.
+        config.args[:] = dict.fromkeys(
+            argument.partition("::")[0]
+            if targets.path_of(argument) in targets.with_steps
+            else argument
+            for argument in config.args
+        )
+        pytest_internals.stop_filtering_files_by_last_failed(config)
+
+    @property
+    def workflows(self) -> list[Collected]:
+        return [collected for collected in self.files.values() if collected.is_workflow]
+
+    def item(self, nodeid: str, step: str, id: str | None, variant: int) -> pytest.Item | None:
+        if nodeid in self._items:
+            return self._items[nodeid]
+        for collected in self.files.values():
+            if nodeid.startswith(f"{collected.module.nodeid}::") and step in collected.definitions:
+                return collected.definitions[step].made_later(id, variant)
+        return None
+
+    def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> Any:
+        """A workflow in a named folder need not be called test_*.py."""
+        if file_path not in self._targets.with_steps or parent.session.isinitpath(file_path):
+            return None
+        if self._is_test_file(file_path):
+            return None
+        return parent.ihook.pytest_pycollect_makemodule(module_path=file_path, parent=parent)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        if (
+            not isinstance(collector, pytest.Module)
+            or collector.path not in self._targets.candidates
+        ):
+            return (yield)
+        if type(collector).__name__ == "DoctestModule":
+            return (yield)
+        path, root, scope = collector.path, self._targets.root, self.scope
+        name = path.relative_to(root).as_posix() if path.is_relative_to(root) else path.name
+        collected = self.files[path] = Collected(collector, name)
+        scope.in_workflow, scope.changed_only, scope.left_out = True, False, collected.left_out
+        try:
+            with self.reads:
+                return (yield)
+        finally:
+            collected.changed_only = scope.changed_only
+            scope.in_workflow, scope.left_out = False, {}
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pycollect_makeitem(
+        self, collector: pytest.Module | pytest.Class, name: str, obj: Any
+    ) -> list[StepItem] | None:
+        step, collected = step_of(obj), self.files.get(collector.path)
+        if step is None or collected is None:
+            return None
+        if collector is not collected.module:
+            raise WorkflowError(f"step {name} is inside a class; move it to the top of the file")
+        # A test file imports steps to test them, not to run them.
+        if obj.__module__ != collector.obj.__name__ and self._is_test_file(collector.path):
+            return []
+        if any(definition.step is step for definition in collected.definitions.values()):
+            return []
+        definition = collected.definitions[name] = Definition(collected.module, name, obj, step)
+        return definition.collect()
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        self._items[item.nodeid] = item
+        collected = self.files.get(item.path)
+        if collected is not None and item.getparent(pytest.Module) is collected.module:
+            collected.items.append(item)
+            collected.fixtures |= pytest_internals.fixtures_from(item, fixtures.__name__, FIXTURES)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_exception_interact(self, node: object, call: pytest.CallInfo[object]) -> None:
+        error = call.excinfo.value if call.excinfo else None
+        if isinstance(node, pytest.Collector) and isinstance(error, WorkflowError):
+            raise pytest.UsageError(f"{node.nodeid}: {error}")
+
+    def _is_test_file(self, path: Path) -> bool:
+        patterns = self._config.getini("python_files")
+        return any(fnmatch.fnmatch(path.name, re.sub(r".*/", "", pattern)) for pattern in patterns)

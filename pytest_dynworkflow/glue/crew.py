@@ -1,0 +1,222 @@
+"""The controller's side of its workers, however they are started."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import pytest
+
+from pytest_dynworkflow.engine.engine import Engine
+from pytest_dynworkflow.engine.flow import Task
+from pytest_dynworkflow.glue.reporting import Reporter
+from pytest_dynworkflow.glue.worker import ERRORS, UNASKED
+from pytest_dynworkflow.model import wire
+from pytest_dynworkflow.model.errors import CutOff, SetupError, WorkflowError
+from pytest_dynworkflow.model.messages import Done, Hello, ItemEnd, Message
+
+
+class Link(Protocol):
+    """One worker process. Its text and its end reach the `Crew` on the main thread."""
+
+    id: str
+    remote: bool
+    node: object
+    """What pytest's reporters expect as `report.node`."""
+
+    def send(self, text: str) -> None:
+        """From any thread. To a worker that is gone, it does nothing."""
+
+    def interrupt(self) -> None: ...
+
+
+class Launcher(Protocol):
+    @property
+    def room(self) -> int:
+        """How many more workers may be started now."""
+
+    def start(self, on_text: Callable[[Link, str], None], on_end: Callable[[Link], None]) -> Link:
+        """Raises SetupError if that worker cannot be had, and never tries it again."""
+
+    def retire(self, link: Link) -> None:
+        """Start no other worker in this one's place."""
+
+    def close(self) -> None:
+        """End every worker that is left."""
+
+
+@dataclass
+class _Worker:
+    greeted: bool = False
+    dismissed: bool = False
+    task: Task | None = None
+
+
+class Crew:
+    """Gives one item to each idle worker, and starts a worker only when an item waits for one."""
+
+    def __init__(
+        self,
+        config: pytest.Config,
+        engine: Engine,
+        reporter: Reporter,
+        launcher: Launcher,
+        differences: Callable[[dict[str, str]], list[str]],
+    ) -> None:
+        self._config = config
+        self._engine = engine
+        self._reporter = reporter
+        self._launcher = launcher
+        self._differences = differences
+        self._workers: dict[Link, _Worker] = {}
+        self._idle: list[Link] = []
+        self._starting = 0
+        self._crashes = 0
+        self._trouble = "none could be started"
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._workers)
+
+    def dispatch(self) -> None:
+        engine = self._engine
+        while engine.ready and self._idle:
+            link = self._idle.pop()
+            task, job = engine.next_job(link.id, remote=link.remote)
+            self._workers[link].task = task
+            link.send(wire.encode([UNASKED, job, ""]))
+            self._reporter.started(task)
+        if engine.ready > self._starting and self._launcher.room:
+            try:
+                self._workers[self._launcher.start(self._on_text, self._on_end)] = _Worker()
+                self._starting += 1
+            except SetupError as error:
+                self._note_trouble(str(error))
+        if engine.ready and not self._workers and not self._launcher.room:
+            engine.fail(SetupError(f"no worker is left: {self._trouble}"))
+
+    @property
+    def wants_workers(self) -> bool:
+        return self._engine.ready > self._starting and self._launcher.room > 0
+
+    def interrupt(self) -> None:
+        for link, worker in self._workers.items():
+            if worker.task is not None:
+                link.interrupt()
+
+    def dismiss(self) -> None:
+        for link in self._workers:
+            self._dismiss(link)
+
+    def abandon(self) -> None:
+        """Give up on the workers that are left."""
+        for link in list(self._workers):
+            self._on_end(link)
+
+    def _dismiss(self, link: Link) -> None:
+        if not self._workers[link].dismissed:
+            self._workers[link].dismissed = True
+            link.send(wire.encode([UNASKED, None, ""]))
+
+    def _note_trouble(self, text: str) -> None:
+        self._trouble = text
+        self._engine.desk.notice(text)
+
+    def _on_text(self, link: Link, text: str) -> None:
+        worker = self._workers.get(link)
+        if worker is None:
+            return
+        try:
+            number, message = wire.decode(text)
+        except ValueError:  # it was interrupted in the middle of a message
+            self._on_end(link)
+            return
+        if isinstance(message, Done):
+            self._on_done(link, worker, message)
+        elif isinstance(message, Hello):
+            self._on_hello(link, worker, message)
+        else:
+            self._on_message(link, number, message)
+
+    def _on_hello(self, link: Link, worker: _Worker, hello: Hello) -> None:
+        worker.greeted = True
+        self._starting -= 1
+        problem = hello.error
+        if hello.checkout is not None and (files := self._differences(hello.checkout)):
+            more = f" and {len(files) - 5} more" if len(files) > 5 else ""
+            problem = (
+                f"its checkout differs from this one in {', '.join(files[:5])}{more}. "
+                "Bring it to the same commit, with the same uncommitted changes"
+            )
+        if problem:
+            self._note_trouble(f"worker {link.id} was not used: {problem}")
+            self._launcher.retire(link)
+            self._dismiss(link)
+        elif not worker.dismissed:
+            self._idle.append(link)
+
+    def _on_done(self, link: Link, worker: _Worker, done: Done) -> None:
+        task, worker.task = worker.task, None
+        self._reporter.hold(task, self._reporter.revive(done.reports, link.node))
+        if task is not None:
+            self._idle.append(link)
+            self._engine.job_ended(task, done.end)
+
+    def _on_message(self, link: Link, number: int, message: Message) -> None:
+        try:
+            reply = self._engine.desk.handle(message)
+        except (WorkflowError, CutOff) as error:
+            if number != UNASKED:
+                _send_error(link, number, error)
+            elif isinstance(error, WorkflowError):
+                self._engine.fail(error)
+            return
+        if isinstance(reply, Future):
+            reply.add_done_callback(functools.partial(_send_result, link, number))
+        elif number != UNASKED:
+            link.send(wire.encode([number, reply, ""]))
+
+    def _on_end(self, link: Link) -> None:
+        worker = self._workers.pop(link, None)
+        if worker is None:
+            return
+        engine, task = self._engine, worker.task
+        if link in self._idle:
+            self._idle.remove(link)
+        if not worker.greeted:
+            self._starting -= 1
+            self._launcher.retire(link)
+            if not worker.dismissed:
+                self._note_trouble(f"worker {link.id} ended before it was ready")
+        if task is None:
+            return
+        self._crashes += 1
+        limit = self._config.getoption("maxworkerrestart")
+        if limit is not None and self._crashes > int(limit):
+            self._launcher.retire(link)
+        if engine.stopping:
+            engine.job_ended(task, ItemEnd("not run", engine.halted))
+        elif link.remote and not task.lost:
+            task.lost = True
+            self._note_trouble(f"worker {link.id} was lost; its item went to another")
+            engine.desk.release(task)
+            engine.run_again(task)
+        else:
+            reason = f"worker {link.id} crashed while running {task.nodeid}"
+            self._reporter.crashed(task, reason, link.node)
+            engine.job_ended(task, ItemEnd("failed", reason, "crash"))
+
+
+def _send_result(link: Link, number: int, future: Future[Any]) -> None:
+    if error := future.exception():
+        _send_error(link, number, error)
+    else:
+        link.send(wire.encode([number, future.result(), ""]))
+
+
+def _send_error(link: Link, number: int, error: BaseException) -> None:
+    kind = next((name for name, cls in ERRORS.items() if isinstance(error, cls)), "ItemError")
+    link.send(wire.encode([number, str(error), kind]))

@@ -1,0 +1,133 @@
+"""The controller's main loop, with workers or without."""
+
+from __future__ import annotations
+
+import signal
+import threading
+import time
+import types
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import pytest
+
+from pytest_dynworkflow.engine.engine import Engine
+from pytest_dynworkflow.glue.crew import Crew
+from pytest_dynworkflow.glue.inbox import Inbox
+from pytest_dynworkflow.glue.protocol import ItemRunner
+from pytest_dynworkflow.glue.reporting import Reporter
+from pytest_dynworkflow.model.errors import WorkflowError
+from pytest_dynworkflow.model.messages import Message, Question
+
+T = TypeVar("T")
+_POLL_SECONDS = 0.5
+# For an interrupted item to end its processes and tear down its fixtures.
+_GRACE_SECONDS = 3.0
+
+
+class LocalLine:
+    """The way to the controller for an item that runs in its process."""
+
+    def __init__(self, engine: Engine, inbox: Inbox) -> None:
+        self._engine = engine
+        self._inbox = inbox
+
+    def ask(self, question: Question[T]) -> T:
+        __tracebackhide__ = True
+        reply: Any = self._engine.desk.handle(question)
+        value: T = reply.result() if isinstance(reply, Future) else reply
+        return value
+
+    def tell(self, message: Message) -> None:
+        try:
+            self._engine.desk.handle(message)
+        except WorkflowError as error:
+            self._inbox.post(lambda error=error: self._engine.fail(error))  # type: ignore[misc]
+
+
+class Loop:
+    def __init__(
+        self, session: pytest.Session, engine: Engine, reporter: Reporter, inbox: Inbox
+    ) -> None:
+        self._session = session
+        self._engine = engine
+        self._reporter = reporter
+        self._inbox = inbox
+
+    def run_here(self, runner: ItemRunner) -> None:
+        engine, reporter = self._engine, self._reporter
+        with self._signals(runner.interrupt):
+            try:
+                while self._catch_up():
+                    if engine.ready:
+                        task, job = engine.next_job("main", remote=False)
+                        if job.workflow:
+                            reporter.started(task)
+                        end = runner.run(job)
+                        reporter.hold(task, runner.reports)
+                        engine.job_ended(task, end)
+                        self._inbox.serve(0)
+                    else:
+                        self._inbox.serve(_POLL_SECONDS)
+            finally:
+                runner.close()
+                reporter.hold(None, runner.reports)
+
+    def run_with(self, crew: Crew) -> None:
+        engine = self._engine
+        deadline: float | None = None
+        with self._signals(lambda: None):
+            try:
+                while self._catch_up() or crew.busy:
+                    crew.dispatch()
+                    if not engine.unsettled:
+                        crew.dismiss()
+                    if engine.stopping and deadline is None:
+                        deadline = time.monotonic() + _GRACE_SECONDS
+                        crew.interrupt()
+                    if deadline is not None and time.monotonic() > deadline:
+                        break
+                    waits = not (crew.wants_workers or engine.settled)
+                    self._inbox.serve(_POLL_SECONDS if waits else 0)
+            finally:
+                crew.abandon()
+            while self._catch_up():
+                self._inbox.serve(_POLL_SECONDS)
+
+    def _catch_up(self) -> bool:
+        """Tell pytest what has settled. False once nothing is left to do."""
+        engine, session, reporter = self._engine, self._session, self._reporter
+        if engine.stopping:
+            engine.stop_landing()
+        while engine.settled:
+            session.testscollected = reporter.logged + len(engine.settled) + engine.upcoming
+            reporter.log(engine.settled.popleft())
+            if session.shouldfail and not engine.halted:
+                engine.halt(str(session.shouldfail))
+            if session.shouldstop and not engine.halted:
+                engine.interrupt(str(session.shouldstop))
+        session.testscollected = reporter.logged + engine.upcoming
+        engine.land_what_waits()
+        return engine.unsettled > 0
+
+    @contextmanager
+    def _signals(self, interrupt_item: Callable[[], None]) -> Iterator[None]:
+        """Ctrl-C and SIGTERM stop the run between messages, so nothing is half written."""
+
+        def stop(number: int, frame: types.FrameType | None) -> None:
+            reason = (
+                "interrupted by Ctrl-C" if number == signal.SIGINT else "interrupted by SIGTERM"
+            )
+            self._inbox.post(lambda: self._engine.interrupt(reason))
+            interrupt_item()
+
+        on_main_thread = threading.current_thread() is threading.main_thread()
+        numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
+        before = {number: signal.signal(number, stop) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)

@@ -1,0 +1,128 @@
+"""Every use of pytest beyond its documented API."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import sys
+import types
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+
+def item_from_template(
+    kind: type[pytest.Function], template: Any, ids: list[str], params: dict[str, object]
+) -> Any:
+    """An item like `template` with another id and other values, without collecting again."""
+    callspec = dataclasses.replace(
+        template.callspec, params={**template.callspec.params, **params}, _idlist=ids
+    )
+    return kind.from_parent(
+        template.parent,
+        name=f"{template.originalname}[{callspec.id}]" if ids else template.originalname,
+        callspec=callspec,
+        fixtureinfo=template._fixtureinfo,
+        keywords={callspec.id: True},
+        originalname=template.originalname,
+    )
+
+
+def function_arguments(item: pytest.Function) -> dict[str, object]:
+    return {name: item.funcargs[name] for name in item._fixtureinfo.argnames}
+
+
+def fixtures_from(item: pytest.Item, module: str, names: Iterable[str]) -> set[str]:
+    """Which of these fixtures the item gets from that module, and not from an override."""
+    info = getattr(item, "_fixtureinfo", None)
+    found = set()
+    for name in names if info else ():
+        for definition in reversed(getattr(info, "name2fixturedefs", {}).get(name, ())):
+            if definition.func.__module__ == module:
+                found.add(name)
+            if name not in definition.argnames:
+                break
+    return found
+
+
+def begin_request(item: Any) -> None:
+    if not getattr(item, "_request", True):
+        item._initrequest()
+
+
+def drop_request(item: Any) -> None:
+    if hasattr(item, "_request"):
+        item._request, item.funcargs = False, None
+    item._report_sections = []
+
+
+def tear_down_towards(session: pytest.Session, item: pytest.Item | None) -> None:
+    """End the module and session fixtures that `item` does not share with the one before."""
+    session._setupstate.teardown_exact(item)
+
+
+def keeps_passing_filters(config: pytest.Config) -> Callable[[pytest.Item], bool]:
+    """pytest's own -k and -m, for one item, without reporting it as deselected."""
+
+    class Quiet:
+        hook = types.SimpleNamespace(pytest_deselected=lambda items: None)
+
+        def __getattr__(self, name: str) -> Any:
+            return getattr(config, name)
+
+    marks: Any = config.pluginmanager.get_plugin("mark")
+
+    def passes(item: pytest.Item) -> bool:
+        items = [item]
+        marks.pytest_collection_modifyitems(items=items, config=Quiet())
+        return bool(items)
+
+    return passes
+
+
+def stop_filtering_files_by_last_failed(config: pytest.Config) -> None:
+    if config.pluginmanager.has_plugin("lfplugin-collwrapper"):
+        config.pluginmanager.unregister(name="lfplugin-collwrapper")
+
+
+def stop_selecting_last_failed(config: pytest.Config) -> None:
+    plugin: Any = config.pluginmanager.get_plugin("lfplugin")
+    if plugin is not None:
+        plugin.active = False
+
+
+def last_failed_ids(config: pytest.Config) -> set[str]:
+    return set(config.cache.get("cache/lastfailed", {}))
+
+
+def forget_deselected(config: pytest.Config, items: set[pytest.Item]) -> None:
+    """Whether a workflow's item is deselected is only known when its turn comes."""
+    terminal: Any = config.pluginmanager.get_plugin("terminalreporter")
+    if terminal is not None and "deselected" in terminal.stats:
+        others = [item for item in terminal.stats["deselected"] if item not in items]
+        terminal.stats["deselected"] = others
+
+
+def base_temporary_folder(config: Any) -> Path | None:
+    factory = getattr(config, "_tmp_path_factory", None)
+    return factory and factory.getbasetemp()
+
+
+def become_worker(config: Any, temporary: Path | None, worker: str) -> None:
+    """Give a forked process its own capture files and temporary folder, as xdist's have."""
+    if temporary is not None:
+        factory = config._tmp_path_factory
+        factory._given_basetemp, factory._basetemp = temporary / f"popen-{worker}", None
+    capture = config.pluginmanager.get_plugin("capturemanager")
+    if capture is not None:
+        capture.stop_global_capturing()
+    null = os.open(os.devnull, os.O_RDWR)
+    os.dup2(null, 0)
+    os.dup2(null, 1)
+    os.close(null)
+    if capture is not None:
+        capture.start_global_capturing()
+        capture.suspend_global_capture()
+    sys.stdout.flush()

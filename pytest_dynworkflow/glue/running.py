@@ -1,0 +1,236 @@
+"""A run of the collected workflows, from its header to its exit code."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from typing import Any
+
+import pytest
+
+from pytest_dynworkflow.agents.roster import Roster, describe
+from pytest_dynworkflow.engine.engine import Engine
+from pytest_dynworkflow.fixtures.context import Station
+from pytest_dynworkflow.glue import options, pytest_internals, targets
+from pytest_dynworkflow.glue.assembly import assemble
+from pytest_dynworkflow.glue.collection import Collection
+from pytest_dynworkflow.glue.crew import Crew, Launcher
+from pytest_dynworkflow.glue.fork_safety import why_not_fork
+from pytest_dynworkflow.glue.header import header_lines, show_plan
+from pytest_dynworkflow.glue.inbox import Inbox
+from pytest_dynworkflow.glue.items import PLACEHOLDER
+from pytest_dynworkflow.glue.loops import LocalLine, Loop
+from pytest_dynworkflow.glue.protocol import ItemRunner
+from pytest_dynworkflow.glue.reporting import Reporter
+from pytest_dynworkflow.glue.terminal import TerminalView
+from pytest_dynworkflow.glue.xdist_workers import XdistLauncher, is_remote
+from pytest_dynworkflow.model.errors import SetupError, WorkflowError
+from pytest_dynworkflow.model.run import CallRecord, ItemRecord, Run
+from pytest_dynworkflow.model.secrets import Mask, secret_variables
+from pytest_dynworkflow.processes.guard import inside_workflow, stop_guard
+from pytest_dynworkflow.reports.findings import check_baseline
+
+_TICK_SECONDS = 0.25
+
+
+class Running:
+    """A pytest plugin. Making it checks all that can be checked before the first item."""
+
+    def __init__(
+        self, session: pytest.Session, collection: Collection, items: list[pytest.Item]
+    ) -> None:
+        config = self._config = session.config
+        self._collection = collection
+        self._project = collection.scope.project
+        self._settings = settings = options.read_settings(config)
+        self._roster = Roster.load(self._project.root, options.agents_file(config), settings.agent)
+        if settings.baseline is not None:
+            check_baseline(settings.baseline)
+        survivors = {item.nodeid for item in items}
+        self._workflows = assemble(config, collection, settings, self._roster, survivors)
+        self._mask = Mask(secret_variables(os.environ))
+        for spec in self._roster.entries.values():
+            self._mask.add(secret_variables(spec.env))
+        ours = [item for collected in collection.workflows for item in collected.items]
+        self._ordinary = self._ordinary_tests(items, set(ours))
+        if not config.option.collectonly:
+            pytest_internals.forget_deselected(config, set(ours))
+            real = [item for item in ours if getattr(item, "item_id", None) != PLACEHOLDER]
+            items[:] = [*real, *self._ordinary]
+        forks = settings.workers and not settings.plan
+        self._why_not_fork = why_not_fork(config) if forks else ""
+        self._engine: Engine | None = None
+        self._checkout: dict[str, str] = {}
+
+    def pytest_report_collectionfinish(self) -> list[str]:
+        runs = [workflow.run for workflow in self._workflows]
+        lines = header_lines(self._config, self._settings, runs, self._why_not_fork)
+        return [] if self._config.option.collectonly else [self._mask(line) for line in lines]
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
+        if self._config.option.collectonly:
+            return None
+        try:
+            if self._settings.plan:
+                show_plan(self._config, self._settings, self._project, self._workflows, self._mask)
+                return True
+            if inside_workflow():
+                raise SetupError(
+                    "this pytest was started by a workflow's own agent or command, and no second "
+                    "workflow starts inside one. Do the task directly."
+                )
+            engine = self._run(session)
+        except WorkflowError as error:
+            raise pytest.UsageError(self._mask(str(error))) from None
+        if engine.cut_off:
+            raise session.Interrupted(self._mask(engine.cut_off))
+        if session.shouldfail:
+            raise session.Failed(session.shouldfail)
+        return True
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and self._may_be_idle():
+            session.exitstatus = pytest.ExitCode.OK
+        engine = self._engine
+        for flow in engine.flows if engine else ():
+            assert engine is not None
+            run = flow.run
+            run.ended, run.exit_code = time.time(), int(session.exitstatus)
+            run.stopped = str(engine.error or engine.cut_off or engine.halted)
+            run.items = {record.name: record for record in flow.graph.in_order()}
+            for record in run.items.values():
+                if record.status in ("pending", "running"):
+                    record.status, record.reason = "not run", run.stopped or "pytest ended early"
+            flow.folder.finish()
+            self._config.hook.pytest_dynworkflow_finished(run=run, folder=flow.folder.path)
+
+    def _run(self, session: pytest.Session) -> Engine:
+        config, settings = self._config, self._settings
+        with ExitStack() as stack:
+            stack.callback(stop_guard)
+            launcher, inbox = self._launcher(session)
+            stack.callback(inbox.close)
+            if launcher is not None:
+                stack.callback(launcher.close)
+            self._prepare_cache()
+            engine = Engine(
+                settings, self._project, self._workflows, self._mask, self._on_call, inbox.post
+            )
+            stack.callback(engine.close)
+            self._warn(engine.journal.notices)
+            runs, folders = [f.run for f in engine.flows], [f.folder for f in engine.flows]
+            view = TerminalView(config, runs, folders, self._mask)
+            config.pluginmanager.register(view, "dynworkflow-terminal")
+            stack.callback(view.stop)
+            self._engine = engine
+            reporter = Reporter(session, self._collection, self._mask)
+            engine.start(item.nodeid for item in self._ordinary)
+            if any(map(is_remote, config.getoption("tx", []))):
+                self._checkout = self._project.digest()  # before any edit lands
+            self._watch(stack, engine, view, runs)
+            loop = Loop(session, engine, reporter, inbox)
+            if launcher is None:
+                station = Station(self._project, self._roster, LocalLine(engine, inbox))
+                loop.run_here(ItemRunner(session, self._collection, station))
+            else:
+                loop.run_with(Crew(config, engine, reporter, launcher, self._differences))
+        if engine.error:
+            raise engine.error
+        for flow in engine.flows:
+            for name in () if engine.halted or engine.cut_off else flow.selection.sought:
+                if name not in flow.graph.records and not session.testsfailed:
+                    raise SetupError(f"not found: the steps before it no longer make {name}")
+        return engine
+
+    def _launcher(self, session: pytest.Session) -> tuple[Launcher | None, Inbox]:
+        if not self._settings.workers:
+            return None, Inbox()
+        if self._why_not_fork:
+            inbox = Inbox()
+            return XdistLauncher(self._config, targets.of(self._config), inbox), inbox
+        from pytest_dynworkflow.glue.fork_workers import ForkLauncher
+
+        launcher = ForkLauncher(session, self._collection, self._roster, self._settings.workers)
+        return launcher, launcher.inbox
+
+    def _prepare_cache(self) -> None:
+        """pytest marks its cache as ignored by git only if it makes the folder itself."""
+        cache, journal = options.cache_folder(self._config), self._settings.journal
+        if cache is not None and journal is not None and journal.is_relative_to(cache):
+            with suppress(OSError):  # the journal then says that answers cannot be kept
+                if self._project.root == self._config.rootpath:
+                    self._config.cache.mkdir(journal.parent.name)
+                elif not cache.exists():
+                    cache.mkdir(parents=True)
+                    (cache / ".gitignore").write_text("*\n", encoding="utf-8")
+
+    def _warn(self, notices: list[str]) -> None:
+        terminal: Any = self._config.pluginmanager.get_plugin("terminalreporter")
+        for notice in notices if terminal else ():
+            terminal.write_line(notice, yellow=True)
+
+    def _watch(self, stack: ExitStack, engine: Engine, view: TerminalView, runs: list[Run]) -> None:
+        """Keep the terminal and the run folder current, and look up what only reports need."""
+        ended = threading.Event()
+
+        def tick() -> None:
+            while not ended.wait(_TICK_SECONDS):
+                view.tick()
+                with engine.desk.lock:
+                    for flow in engine.flows:
+                        flow.folder.heartbeat()
+
+        def note_commit() -> None:
+            commit = self._project.commit()
+            for run in runs:
+                run.commit = commit
+
+        stack.callback(self._note_versions, runs)
+        for task in (tick, note_commit):
+            thread = threading.Thread(target=task, name="dynworkflow-watch", daemon=True)
+            thread.start()
+            stack.callback(thread.join)
+        stack.callback(ended.set)
+
+    def _note_versions(self, runs: list[Run]) -> None:
+        """Only of agents that were really called: a run that replays starts no CLI."""
+        for run in runs:
+            called = {call.role for call in _calls(run) if call.attempts}
+            for role in called & set(run.agents):
+                with suppress(SetupError):  # it may be installed on remote workers only
+                    run.agents[role] = describe(self._roster.resolve(role), with_version=True)
+
+    def _on_call(self, item: ItemRecord, call: CallRecord, prompt: str, answer: str | None) -> None:
+        self._config.hook.pytest_dynworkflow_call(
+            item=item, call=call, prompt=prompt, answer=answer
+        )
+
+    def _differences(self, theirs: dict[str, str]) -> list[str]:
+        paths = self._checkout.keys() | theirs.keys()
+        return sorted(path for path in paths if self._checkout.get(path) != theirs.get(path))
+
+    def _ordinary_tests(
+        self, items: list[pytest.Item], ours: set[pytest.Item]
+    ) -> list[pytest.Item]:
+        tests = [item for item in items if item not in ours]
+        failed = (
+            pytest_internals.last_failed_ids(self._config) if self._settings.last_failed else ()
+        )
+        if failed:
+            self._config.hook.pytest_deselected(items=[t for t in tests if t.nodeid not in failed])
+        return [test for test in tests if not failed or test.nodeid in failed]
+
+    def _may_be_idle(self) -> bool:
+        """Whether running no item is a result, and not a selection that matched nothing."""
+        settings = self._settings
+        unchanged = any(collected.changed_only for collected in self._collection.workflows)
+        return settings.plan or settings.last_failed or settings.shard is not None or unchanged
+
+
+def _calls(run: Run) -> Iterator[CallRecord]:
+    return (call for item in run.items.values() for call in item.calls)

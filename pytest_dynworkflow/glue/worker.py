@@ -1,0 +1,118 @@
+"""A worker's life: take a job, run it, say how it ended. Forked or started by xdist, alike."""
+
+from __future__ import annotations
+
+import itertools
+import signal
+import threading
+from collections import deque
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import pytest
+
+from pytest_dynworkflow.agents.roster import Roster
+from pytest_dynworkflow.fixtures.context import Station
+from pytest_dynworkflow.glue.collection import Collection
+from pytest_dynworkflow.glue.protocol import ItemRunner
+from pytest_dynworkflow.model import wire
+from pytest_dynworkflow.model.errors import CutOff, ItemError, SetupError
+from pytest_dynworkflow.model.messages import Done, Hello, ItemEnd, Job, Message, Question
+
+T = TypeVar("T")
+UNASKED = 0
+"""In place of a question's number: a message that wants no reply, or a job."""
+ERRORS: dict[str, type[BaseException]] = {e.__name__: e for e in (SetupError, CutOff, ItemError)}
+
+
+class RemoteLine:
+    """Whichever thread waits for a reply reads for all, so a lone caller needs no second thread."""
+
+    def __init__(self, send: Callable[[str], None], receive: Callable[[], str]) -> None:
+        self._send = send
+        self._receive = receive
+        self._numbers = itertools.count(1)
+        self._sending = threading.Lock()
+        self._arrived = threading.Condition()
+        self._reading = False
+        self._replies: dict[int, tuple[Any, str]] = {}
+        self._jobs: deque[Job | None] = deque()
+
+    def ask(self, question: Question[T]) -> T:
+        __tracebackhide__ = True
+        number = next(self._numbers)
+        self._write(number, question)
+        self._read_until(lambda: number in self._replies)
+        value, error = self._replies.pop(number)
+        if error:
+            raise ERRORS[error](value)
+        reply: T = value
+        return reply
+
+    def tell(self, message: Message | Hello | Done) -> None:
+        self._write(UNASKED, message)
+
+    def next_job(self) -> Job | None:
+        self._read_until(lambda: bool(self._jobs))
+        return self._jobs.popleft()
+
+    def _write(self, number: int, message: object) -> None:
+        text = wire.encode([number, message])
+        with self._sending:
+            self._send(text)
+
+    def _read_until(self, here: Callable[[], bool]) -> None:
+        while True:
+            with self._arrived:
+                self._arrived.wait_for(lambda: here() or not self._reading)
+                if here():
+                    return
+                self._reading = True
+            try:
+                number, value, error = wire.decode(self._receive())
+                if number == UNASKED:
+                    self._jobs.append(value)
+                else:
+                    self._replies[number] = value, error
+            finally:
+                with self._arrived:
+                    self._reading = False
+                    self._arrived.notify_all()
+
+
+class _Relay:
+    """Catches the reports of ordinary tests, which pytest's own protocol logs."""
+
+    def __init__(self, runner: ItemRunner) -> None:
+        self._runner = runner
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._runner.reports.append(report)
+
+
+def serve(
+    session: pytest.Session,
+    collection: Collection,
+    roster: Roster,
+    line: RemoteLine,
+    hello: Hello,
+) -> None:
+    config = session.config
+    station = Station(collection.scope.project, roster, line, remote=hello.checkout is not None)
+    runner = ItemRunner(session, collection, station)
+    config.pluginmanager.register(_Relay(runner))
+    config.option.maxfail = 0  # the controller counts
+    signal.signal(signal.SIGINT, runner.interrupt)
+    signal.signal(signal.SIGTERM, runner.interrupt)
+
+    def done(end: ItemEnd) -> Done:
+        serialize = config.hook.pytest_report_to_serializable
+        return Done(end, [serialize(config=config, report=report) for report in runner.reports])
+
+    try:
+        line.tell(hello)
+        while (job := line.next_job()) is not None:
+            line.tell(done(runner.run(job)))
+    finally:
+        runner.close()
+    line.tell(done(ItemEnd()))

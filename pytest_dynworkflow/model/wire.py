@@ -1,0 +1,51 @@
+"""This package's dataclasses as JSON, for other processes of the same version."""
+
+import base64
+import dataclasses
+import json
+from typing import Any
+
+from pytest_dynworkflow.model import answers, bases, calls, edits, messages, run
+
+# A key that no JSON Schema or pytest report uses.
+_TAG = "\0"
+_CLASSES = {
+    name: value
+    for module in (answers, bases, calls, edits, messages, run)
+    for name, value in vars(module).items()
+    if isinstance(value, type) and dataclasses.is_dataclass(value)
+}
+_FIELDS: dict[type, list[str]] = {cls: [field.name for field in dataclasses.fields(cls)] for cls in _CLASSES.values()}
+
+
+def _plain(value: object) -> object:
+    names = _FIELDS.get(type(value))
+    if names is not None:
+        return {_TAG: [type(value).__name__, *[getattr(value, name) for name in names]]}
+    if isinstance(value, bytes):
+        return {_TAG: ["bytes", base64.b64encode(value).decode("ascii")]}
+    return str(value)  # such as an object given to record_property
+
+
+def _revived(value: dict[str, Any]) -> object:
+    if _TAG not in value:
+        return value
+    name, *fields = value[_TAG]
+    return base64.b64decode(fields[0]) if name == "bytes" else _CLASSES[name](*fields)
+
+
+_ENCODER = json.JSONEncoder(default=_plain, separators=(",", ":"), check_circular=False)
+_DECODER = json.JSONDecoder(object_hook=_revived)
+
+
+def encode(value: object) -> str:
+    """One line of ASCII."""
+    return _ENCODER.encode(value)
+
+
+def decode(text: str) -> Any:
+    return _DECODER.decode(text)
+
+
+LAYOUT = repr(sorted((cls.__name__, names) for cls, names in _FIELDS.items()))
+"""Text that was encoded under another layout must not be decoded."""

@@ -1,0 +1,79 @@
+"""Calls side by side inside one item."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from pytest_dynworkflow.model.errors import CutOff, ItemError, Rejected, StartOver
+
+T = TypeVar("T")
+_MAX_THREADS = 64
+
+
+@dataclass(frozen=True)
+class Branch:
+    """Where in an item's `parallel` calls the current thread is."""
+
+    path: str = ""
+    earlier: tuple[Future[Any], ...] = ()
+
+    def wait_for_earlier(self) -> None:
+        wait(self.earlier)
+
+
+class _Current(threading.local):
+    branch = Branch()
+
+
+_current = _Current()
+
+
+def current_branch() -> Branch:
+    return _current.branch
+
+
+def parallel(*callables: Callable[[], T]) -> list[T]:
+    """Run the callables side by side, and return their results in order.
+
+        votes = parallel(*[lambda: agent("judge", prompt, schema=bool)] * 3)
+
+    When one raises, the others still end, so that their answers are kept. Then it is raised.
+    """
+    __tracebackhide__ = True
+    for given in callables:
+        if not callable(given):
+            raise ItemError(
+                f"parallel() takes callables, as in parallel(lambda: agent(...)); got {given!r:.80}"
+            )
+    outer = current_branch()
+    futures: list[Future[T]] = []
+    pool = ThreadPoolExecutor(_MAX_THREADS, "dynworkflow-parallel")
+    try:
+        for index, given in enumerate(callables):
+            branch = Branch(f"{outer.path}/{index}", (*outer.earlier, *futures))
+            futures.append(pool.submit(_run, branch, given))
+        wait(futures)
+    finally:
+        # After Ctrl-C the item cancels the calls that are under way; waiting here would hold it up.
+        pool.shutdown(wait=False, cancel_futures=True)
+    errors = [error for future in futures if (error := future.exception())]
+    if errors:
+        raise min(errors, key=_precedence)
+    return [future.result() for future in futures]
+
+
+def _run(branch: Branch, given: Callable[[], T]) -> T:
+    __tracebackhide__ = True
+    _current.branch = branch
+    return given()
+
+
+def _precedence(error: BaseException) -> int:
+    """A branch's `reject` never hides that another failed or was cut off."""
+    if isinstance(error, CutOff | StartOver):
+        return 0
+    return 2 if isinstance(error, Rejected) else 1

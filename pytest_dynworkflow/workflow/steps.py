@@ -1,0 +1,156 @@
+"""The decorators that turn functions into steps."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, NoReturn, TypeVar, overload
+
+from pytest_dynworkflow.model.errors import Rejected, SetupError
+from pytest_dynworkflow.model.run import StepKind
+from pytest_dynworkflow.workflow.limits import MAX_ITEMS
+from pytest_dynworkflow.workflow.scope import STEP_ATTRIBUTE
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass(eq=False)
+class Step:
+    kind: StepKind
+    function: Callable[..., Any]
+    argument: str | None = None
+    """The parameter that gets an `@each` value, or the history of `@rounds`."""
+    source: Step | list[object] | None = None
+    needs: dict[str, Step] = field(default_factory=dict)
+    """The steps that must end first, by the parameter that gets their results."""
+    rounds: int = 0
+
+    @property
+    def arguments(self) -> list[str]:
+        return [self.argument, *self.needs] if self.argument else list(self.needs)
+
+    @property
+    def upstream(self) -> list[Step]:
+        feeding = [self.source] if isinstance(self.source, Step) else []
+        return [*feeding, *self.needs.values()]
+
+
+def step_of(candidate: object) -> Step | None:
+    found = vars(candidate).get(STEP_ATTRIBUTE) if inspect.isfunction(candidate) else None
+    return found if isinstance(found, Step) else None
+
+
+def each(**sources: Iterable[object] | Callable[..., Any]) -> Callable[[F], F]:
+    """Make one item per value of an iterable, or per result of another step.
+
+        @each(file=files("**/*.py"))
+        def review(file, agent): ...
+
+    Further keywords name `@once` or `@gather` steps, whose one result every item gets.
+    """
+    if not sources:
+        raise SetupError('@each needs a source, as in @each(file=files("**/*.py"))')
+    (argument, given), *others = sources.items()
+    source = step_of(given) or _values(argument, given)
+    needs = _single_results("each", dict(others))
+    return lambda function: _mark(Step("each", function, argument, source, needs), function)
+
+
+def gather(**steps: Callable[..., Any]) -> Callable[[F], F]:
+    """Make one item that runs after the named steps, with a `Results` list for each.
+
+    @gather(findings=verify)
+    def gate(findings): ...
+    """
+    if not steps:
+        raise SetupError("@gather needs a step, as in @gather(findings=verify)")
+    needs = _steps("gather", steps)
+    return lambda function: _mark(Step("gather", function, needs=needs), function)
+
+
+@overload
+def once(function: F, /) -> F: ...
+@overload
+def once() -> Callable[[F], F]: ...
+def once(function: F | None = None, /) -> F | Callable[[F], F]:
+    """Make one item with no input: a planner, a baseline, or an agent that finds the items."""
+    return once if function is None else _mark(Step("once", function), function)
+
+
+def rounds(count: int, /, **steps: Callable[..., Any]) -> Callable[[F], F]:
+    """Make up to `count` items, one after another. A `history` parameter gets the earlier ones.
+
+    Keywords name `@once` or `@gather` steps, whose one result every round gets.
+    """
+    if not isinstance(count, int) or not 1 <= count <= MAX_ITEMS:
+        raise SetupError(f"@rounds needs a count from 1 up, as in @rounds(5); got {count!r}")
+    needs = _single_results("rounds", steps)
+
+    def decorate(function: F) -> F:
+        argument = "history" if "history" in inspect.signature(function).parameters else None
+        return _mark(Step("rounds", function, argument, needs=needs, rounds=count), function)
+
+    return decorate
+
+
+def reject(reason: object) -> NoReturn:
+    """End the item as rejected: its results do not flow on, and its edits do not land."""
+    raise Rejected(str(reason))
+
+
+def _values(argument: str, given: object) -> list[object]:
+    if isinstance(given, str | bytes) or not isinstance(given, Iterable):
+        raise SetupError(
+            f"@each({argument}=...) needs a list, files(...) or another step; got {given!r:.80}"
+        )
+    values = list(itertools.islice(given, MAX_ITEMS + 1))
+    if len(values) > MAX_ITEMS:
+        raise SetupError(f"@each({argument}=...) has over {MAX_ITEMS:,} values; split the job")
+    # A set's own order differs between processes.
+    return sorted(values, key=repr) if isinstance(given, set | frozenset) else values
+
+
+def _steps(decorator: str, given: dict[str, Any]) -> dict[str, Step]:
+    found = {}
+    for name, candidate in given.items():
+        if (step := step_of(candidate)) is None:
+            raise SetupError(
+                f"@{decorator}({name}=...) needs a step defined above it; got {candidate!r:.80}"
+            )
+        found[name] = step
+    return found
+
+
+def _single_results(decorator: str, given: dict[str, Any]) -> dict[str, Step]:
+    needs = _steps(decorator, given)
+    for name, step in needs.items():
+        if step.kind not in ("once", "gather"):
+            raise SetupError(
+                f"@{decorator}({name}=...) takes the one result of a @once or @gather step, "
+                f"and {step.function.__name__} is @{step.kind}; put a @gather in between"
+            )
+    return needs
+
+
+def _mark(step: Step, function: F) -> F:
+    name = getattr(function, "__name__", repr(function))
+    if not inspect.isfunction(function):
+        raise SetupError(f"@{step.kind} goes on a function, and {name} is none")
+    if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+        raise SetupError(f"step {name} is async; make it a plain function, and use parallel()")
+    if step_of(function):
+        raise SetupError(f"{name} has two step decorators; keep one")
+    parameters = inspect.signature(function).parameters
+    for argument in step.arguments:
+        if (
+            argument not in parameters
+            or parameters[argument].default is not inspect.Parameter.empty
+        ):
+            raise SetupError(
+                f"step {name} needs a parameter {argument!r}, with no default, "
+                f"for its @{step.kind}({argument}=...)"
+            )
+    setattr(function, STEP_ATTRIBUTE, step)
+    return function

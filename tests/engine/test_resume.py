@@ -1,0 +1,264 @@
+"""What a rerun pays for."""
+
+import random
+import re
+import shlex
+import shutil
+
+import pytest
+
+from tests.support.projects import FLOW, FORKED, both_modes
+
+REVIEW = """
+    @each(file=files("src/*"))
+    def review(file, agent):
+        text = agent("a", f"if broken-{file[4:]} exit 1\\nread {file}", inputs=[file])
+        yield from text.split()
+
+    @each(word=review)
+    def verify(word, agent):
+        return agent("a", f"if broken-{word} exit 1\\nsay checked {word}", inputs=[]).strip()
+
+    @gather(words=verify)
+    def gate(words):
+        return words
+"""
+ALL = [["checked ant", "checked ape", "checked bee", "checked cat"]]
+
+
+@pytest.fixture
+def review(sandbox):
+    for name, text in {"a": "ant ape", "b": "bee", "c": "cat"}.items():
+        sandbox.write(f"src/{name}", text)
+    sandbox.workflow(REVIEW)
+    return sandbox
+
+
+@pytest.mark.parametrize("again", [(), ("--lf",)], ids=["plain", "lf"])
+def test_two_failures_in_102_cost_two_calls(sandbox, again):
+    sandbox.workflow("""
+        @each(n=range(102))
+        def ask(n, agent):
+            return agent("a", f"first {n} exit 1\\nsay ok" if n in (3, 70) else f"say {n}")
+
+        @gather(answers=ask)
+        def gate(answers):
+            assert len(answers) == 102
+    """)
+    assert (sandbox.run(*FORKED).ret, sandbox.new_calls()) == (1, 102)
+    result = sandbox.run(*again, *FORKED)
+    assert sandbox.new_calls() == 2
+    result.assert_outcomes(passed=3 if again else 103, deselected=100 if again else 0)
+
+
+def test_order_width_and_a_new_item_cost_one_call(sandbox):
+    sandbox.workflow('@each(n=[1, 2, 3])\ndef ask(n, agent): agent("a", f"say {n}")')
+    sandbox.run()
+    sandbox.new_calls()
+    sandbox.edit(FLOW, "[1, 2, 3]", "[9, 3, 2, 1]")
+    assert (sandbox.run(*FORKED).ret, sandbox.new_calls()) == (0, 1)
+
+
+@pytest.mark.parametrize("again", [(), ("--lf",)], ids=["plain", "lf"])
+def test_fixing_a_typo_after_the_call_is_free(sandbox, again):
+    sandbox.workflow('@each(n=range(20))\ndef ask(n, agent): agent("a", f"say {n}").stirp()')
+    assert (sandbox.run().ret, sandbox.new_calls()) == (1, 20)
+    sandbox.edit(FLOW, "stirp", "strip")
+    assert (sandbox.run(*again).ret, sandbox.new_calls()) == (0, 0)
+
+
+def test_edits_cost_only_what_they_touch_and_say_why(review):
+    assert (review.run().ret, review.new_calls()) == (0, 7)
+    review.edit(FLOW, "say checked", "say tested")
+    assert (review.run("--lf").ret, review.new_calls()) == (0, 4)
+    assert review.items()["verify[bee]"]["calls"][0]["why"] == "prompt changed"
+    review.write("src/b", "bee bug")
+    assert (review.run("--lf").ret, review.new_calls()) == (0, 2)
+    assert review.items()["review[src/b]"]["calls"][0]["why"] == "src/b changed"
+
+
+def test_without_inputs_an_untraced_answer_depends_on_the_whole_project(sandbox):
+    sandbox.workflow('@once\ndef ask(agent): agent("a", "say hi")')
+    sandbox.run()
+    sandbox.write("notes.txt", "new")
+    sandbox.run()
+    sandbox.run("--junitxml=junit.xml")
+    assert sandbox.new_calls() == 2
+
+
+def test_identical_calls_get_their_own_answers_back(sandbox):
+    sandbox.workflow("""
+        import random, time
+
+        def vote(agent):
+            time.sleep(random.random() / 20)
+            return agent("a", "unique")
+
+        @once
+        def in_turn(agent):
+            return [agent("a", "unique") for _ in range(3)]
+
+        @once
+        def at_once(agent):
+            return parallel(*[lambda: vote(agent)] * param("votes", 3))
+    """)
+    sandbox.run()
+    first = {name: item["results"] for name, item in sandbox.items().items()}
+    assert [len(set(results[0])) for results in first.values()] == [3, 3]
+    for mode in ((), FORKED):
+        sandbox.run(*mode)
+        assert {name: item["results"] for name, item in sandbox.items().items()} == first
+    assert sandbox.new_calls() == 6
+    sandbox.run("--wf-set=votes=5")
+    assert sandbox.new_calls() == 2
+
+
+def test_red_stays_red_for_free_until_lf_asks_afresh(sandbox):
+    sandbox.workflow("""
+        @once
+        def gated(agent):
+            assert "good" in agent("a", "say answer\\nif mended say good")
+
+        @once
+        def halfway(agent):
+            agent("a", "say first")
+            agent("a", "first once exit 1\\nsay second")
+    """)
+    assert (sandbox.run().ret, sandbox.new_calls()) == (1, 3)
+    sandbox.flag("mended").touch()
+    assert (sandbox.run("-k", "gated").ret, sandbox.new_calls()) == (1, 0)
+    assert (sandbox.run("--lf").ret, sandbox.new_calls()) == (0, 2)
+    assert (sandbox.run().ret, sandbox.new_calls()) == (0, 0)
+    assert (sandbox.run("--wf-fresh", "-k", "gated").ret, sandbox.new_calls()) == (0, 1)
+
+
+def test_lf_after_x_runs_what_never_started(review):
+    review.flag("broken-a").touch()
+    assert (review.run("-x").ret, review.new_calls()) == (1, 1)
+    assert review.statuses()["review[src/c]"] == "not run"
+    review.flag("broken-a").unlink()
+    assert (review.run("--lf").ret, review.new_calls()) == (0, 7)
+    assert review.items()["gate"]["results"] == ALL
+
+
+def test_ff_runs_failures_first(review):
+    review.flag("broken-c").touch()
+    review.run()
+    review.new_calls()
+    assert review.run("--ff", "-x").parseoutcomes()["failed"] == 1
+    assert review.statuses()["review[src/a]"] == "not run"
+
+
+@both_modes
+def test_the_printed_rerun_command_works_for_an_item_made_at_run_time(review, mode):
+    review.flag("broken-ape").touch()
+    printed = re.search(r"pytest ('[^']*verify\[ape\]'.*)", review.run(*mode).stdout.str())
+    review.flag("broken-ape").unlink()
+    review.new_calls()
+    result = review.pytest(*shlex.split(printed[1]), *mode)
+    assert (result.ret, review.new_calls()) == (0, 1)
+    result.assert_outcomes(passed=2, deselected=6)
+    assert review.items()["gate"]["results"] == ALL
+
+
+def test_a_node_id_brings_in_only_what_it_needs(review):
+    assert (review.pytest(f"{FLOW}::verify[bee]").ret, review.new_calls()) == (0, 4)
+    review.write("src/a", "asp")
+    review.write("src/b", "bee ")
+    assert (review.pytest(f"{FLOW}::verify[bee]").ret, review.new_calls()) == (0, 1)
+    assert review.pytest(f"{FLOW}::review[src/z]").ret == pytest.ExitCode.USAGE_ERROR
+    assert review.pytest(f"{FLOW}::gate").ret == 0
+    assert review.statuses()["gate"] == "passed"
+
+
+def test_a_selection_never_claims_the_whole(review):
+    result = review.run("-k", "src/b")
+    assert result.parseoutcomes() == {"passed": 2, "deselected": 2, "partial": 1}
+    assert review.items()["gate"]["missing"] == ["review[src/a]", "review[src/c]"]
+    assert review.new_calls() == 2
+    review.run("-k", "not verify and not src/c")
+    assert review.new_calls() == 1
+
+
+def test_marks_select_and_skip_items_made_at_run_time(review):
+    review.edit(FLOW, "@each(word=review)", "@pytest.mark.slow\n@each(word=review)")
+    review.write("pytest.ini", "[pytest]\nmarkers = slow")
+    assert (review.run("-m", "not slow").ret, review.new_calls()) == (0, 3)
+    review.edit(FLOW, "mark.slow", "mark.skip")
+    assert review.run().parseoutcomes() == {"passed": 3, "skipped": 4, "partial": 1}
+
+
+def test_lf_notices_what_the_steps_own_python_read(sandbox):
+    sandbox.write("prompt.txt", "say one")
+    sandbox.write("limit.txt", "1")
+    sandbox.workflow("""
+        from pathlib import Path
+        PROMPT = Path("prompt.txt").read_text()
+
+        @once
+        def ask(agent):
+            return agent("a", PROMPT, inputs=[]).strip() + Path("limit.txt").read_text()
+    """)
+    sandbox.run()
+    sandbox.run("--lf").assert_outcomes(deselected=1)
+    for name, text, expected in (("limit.txt", "2", "one2"), ("prompt.txt", "say two", "two2")):
+        sandbox.write(name, text)
+        sandbox.run("--lf")
+        assert sandbox.items()["ask"]["results"] == [expected]
+
+
+def test_since_keeps_changed_files_and_nothing_to_do_is_a_pass(review):
+    review.commit()
+    assert (review.run("--wf-since=HEAD").ret, review.new_calls()) == (0, 0)
+    review.write("src/b", "bat")
+    assert (review.run("--wf-since=HEAD").ret, review.new_calls()) == (0, 2)
+    assert review.run("--wf-since=nowhere").ret == pytest.ExitCode.USAGE_ERROR
+
+
+def test_a_cache_restored_under_another_path_hits(review, monkeypatch):
+    review.edit(FLOW, ", inputs=[file]", "")
+    review.run()
+    moved = shutil.copytree(review.root, review.outside / "moved", copy_function=shutil.copy)
+    review.new_calls()
+    monkeypatch.chdir(moved)
+    assert (review.run().ret, review.new_calls()) == (0, 0)
+
+
+def test_losing_answers_is_said_out_loud(review):
+    review.run("-p", "no:cacheprovider").stdout.fnmatch_lines(["*cannot be kept*", "*passed*"])
+    review.run()
+    review.run("--cache-clear", "-q").stdout.fnmatch_lines(["*dropped 7 paid answers*"])
+
+
+def test_shards_cover_every_item_once(review):
+    for shard in ("1/2", "2/2"):
+        assert review.run(f"--wf-shard={shard}").ret == 0
+        assert review.statuses()["gate"] == "deselected"
+    assert review.new_calls() == 7
+    assert (review.run().ret, review.new_calls()) == (0, 0)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_after_any_history_a_full_run_equals_a_fresh_one(review, seed):
+    chance = random.Random(seed)
+    words = ["ant", "bee", "cat", "dog", "eel"]
+    selections = [("--lf",), ("-x",), ("-k", "src/a"), ("--wf-max-calls=2",), ("--ff", *FORKED)]
+    for _ in range(7):
+        review.write(f"src/{chance.choice('abcd')}", " ".join(chance.sample(words, 2)))
+        broken = review.flag(f"broken-{chance.choice([*words, 'a', 'b'])}")
+        broken.touch()
+        if chance.random() < 0.3:
+            calls = len(review.prompts())
+            process = review.start(*FORKED)
+            while process.poll() is None and len(review.prompts()) == calls:
+                continue
+            process.kill()
+            process.wait()
+        else:
+            review.run(*chance.choice(selections))
+        broken.unlink()
+    outcomes = []
+    for arguments in (("--lf",), (), ("--cache-clear",)):
+        assert review.run(*arguments).ret == 0
+        outcomes.append(review.items()["gate"]["results"])
+    assert outcomes[0] == outcomes[1] == outcomes[2]

@@ -1,0 +1,101 @@
+"""A small project with a workflow and a stand-in agent, run through pytester."""
+
+import json
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import pytest
+
+AGENT = Path(__file__).with_name("stand_in_agent.py")
+FLOW = "workflows/flow.py"
+FORKED = ("-n", "3")
+XDIST = ("-n", "2", "-o", "wf_fork=false")
+every_mode = pytest.mark.parametrize("mode", [(), FORKED, XDIST], ids=["alone", "forked", "xdist"])
+both_modes = pytest.mark.parametrize("mode", [(), FORKED], ids=["alone", "forked"])
+
+
+def wait_for(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.01)
+
+
+class Sandbox:
+    def __init__(self, pytester, outside, monkeypatch):
+        self.pytester = pytester
+        self.outside = outside
+        self.root = pytester.mkdir("project")
+        self._counted = 0
+        monkeypatch.chdir(self.root)
+        self.command = [sys.executable, "-I", "-S", str(AGENT), str(outside)]
+        self.agents(default={"command": self.command})
+        self.write("pytest.ini", "[pytest]\n")
+        self.git("init", "-q")
+
+    def git(self, *arguments):
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+        command = ["git", *identity, *arguments]
+        return subprocess.check_output(command, cwd=self.root, encoding="utf-8")
+
+    def commit(self):
+        self.git("add", "-A")
+        self.git("commit", "-q", "-m", "state")
+
+    def write(self, name, text):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text), encoding="utf-8")
+
+    def read(self, name):
+        return (self.root / name).read_text(encoding="utf-8")
+
+    def agents(self, **roles):
+        self.write(".dynamic-workflows/agents.json", json.dumps({"agents": roles}))
+
+    def workflow(self, source, name=FLOW):
+        self.write(name, f"import pytest\nfrom pytest_dynworkflow import *\n{textwrap.dedent(source)}")
+
+    def edit(self, name, old, new):
+        assert old in self.read(name)
+        self.write(name, self.read(name).replace(old, new))
+
+    def flag(self, name):
+        return self.outside / name
+
+    def pytest(self, *arguments):
+        result = self.pytester.run(sys.executable, "-m", "pytest", *arguments, timeout=120)
+        assert "INTERNALERROR" not in result.stdout.str()
+        assert "Traceback (most recent call last)" not in result.stderr.str()
+        return result
+
+    def run(self, *arguments):
+        return self.pytest(FLOW, *arguments)
+
+    def start(self, *arguments):
+        with (self.outside / "output").open("wb") as output:
+            command = [sys.executable, "-m", "pytest", FLOW, *arguments]
+            return subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True)
+
+    def prompts(self):
+        log = self.flag("calls.jsonl")
+        lines = log.read_text(encoding="utf-8").splitlines() if log.exists() else []
+        return [json.loads(line) for line in lines]
+
+    def new_calls(self):
+        """How many calls were made since this was last asked."""
+        before, self._counted = self._counted, len(self.prompts())
+        return self._counted - before
+
+    def folder(self, stem="flow"):
+        return self.root / ".dynamic-workflows" / "runs" / stem
+
+    def items(self, stem="flow"):
+        data = json.loads((self.folder(stem) / "items.json").read_text(encoding="utf-8"))
+        return {item["name"]: item for item in data["items"]}
+
+    def statuses(self, stem="flow"):
+        return {name: item["status"] for name, item in self.items(stem).items()}

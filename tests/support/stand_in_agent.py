@@ -1,0 +1,57 @@
+"""A command agent for tests: `stand_in_agent.py FOLDER` logs each prompt there, and obeys it.
+
+The prompt's lines are orders: `say TEXT`, `unique`, `read PATH`, `write PATH TEXT`,
+`append PATH TEXT`, `exit N`, `complain TEXT`, and, for a flag file in FOLDER: `touch FLAG`,
+`await FLAG`, `if FLAG ORDER`, `first FLAG ORDER`. `repaired ORDER` holds once an answer came back.
+"""
+
+import json
+import os
+import sys
+import time
+
+folder, prompt = sys.argv[1], sys.stdin.read()
+said = []
+
+
+def obey(line):
+    order, _, rest = line.partition(" ")
+    first, _, others = rest.partition(" ")
+    flag = f"{folder}/{first}"
+    if order == "say":
+        said.append(rest)
+    elif order == "unique":
+        said.append(os.urandom(6).hex())
+    elif order == "read":
+        with open(rest, encoding="utf-8") as file:
+            said.append(file.read())
+    elif order in ("write", "append"):
+        with open(first, order[0], encoding="utf-8") as file:
+            file.write(others + "\n")
+    elif order == "exit":
+        sys.exit(int(rest))
+    elif order == "complain":
+        sys.exit(rest)
+    elif order == "touch":
+        with open(flag, "w", encoding="utf-8") as file:
+            file.write(str(os.getpid()))
+    elif order == "await":
+        deadline = time.monotonic() + 30
+        while not os.path.exists(flag):
+            assert time.monotonic() < deadline, f"{first} never came"
+            time.sleep(0.01)
+    elif order == "if" and os.path.exists(flag):
+        obey(others)
+    elif order == "first" and not os.path.exists(flag):
+        obey(f"touch {first}")
+        obey(others)
+    elif order == "repaired" and "BAD" in prompt.partition(line)[2]:
+        said.clear()
+        obey(rest)
+
+
+with open(f"{folder}/calls.jsonl", "a", encoding="utf-8") as log:
+    log.write(json.dumps(prompt) + "\n")
+for line in prompt.splitlines():
+    obey(line)
+print("\n".join(said))
