@@ -87,6 +87,16 @@ def _unsafe_lines(text: str) -> set[int] | None:
             for part in (token, *(token.children or ()))
         ):
             lines.update(range(*token.map))
+    # A link definition leaves no token, but GitHub reads `[^1]: ...` as a footnote and renders it.
+    parsed = {
+        number
+        for token in tokens
+        if token.map and not token.nesting
+        for number in range(*token.map)
+    }
+    for number, line in enumerate(text.split("\n")):
+        if number not in parsed and _TAG_OR_IMAGE.search(line):
+            lines.add(number)
     closed = len(tokens) > 1 and tokens[-2].content == _END
     return lines if lines or closed else None
 

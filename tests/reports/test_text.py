@@ -61,6 +61,10 @@ def test_a_steps_markdown_keeps_its_formatting_and_code():
     assert markup.safe_markdown(f"{text}\n\n<b>y", 500) == f"{text}\n\n&lt;b>y"
 
 
+def test_a_footnote_cannot_carry_an_image():
+    assert "<img" not in markup.safe_markdown("a[^1]\n\n[^1]: <img src=x>", 500)
+
+
 def test_secret_variables_are_told_from_others():
     value = "0123456789abcdef"
     secret = ["ANTHROPIC_API_KEY", "GITHUB_TOKEN", "PGPASSWORD", "npm_config__authToken", "DB_PASS"]
