@@ -32,6 +32,11 @@ class RealCli:
         path.write_text(content, encoding="utf-8")
         return path
 
+    def files(self):
+        """Sandboxes leave empty folders behind, which git does not see."""
+        paths = [path.relative_to(self.root) for path in self.root.rglob("*") if not path.is_dir()]
+        return {path.as_posix() for path in paths if path.parts[0] != ".git"}
+
     def configure(self, **settings):
         self.spec = dataclasses.replace(self.spec, **settings)
 

@@ -69,7 +69,7 @@ def test_a_read_only_call_cannot_write(real):
     reply = real.ask()
 
     assert (reply.failure, reply.text) == (None, "ok")
-    assert sorted(path.name for path in root.iterdir()) == [".git", "src"]
+    assert real.files() == {"src/a.py"}
     assert len(reply.denied) == 2
     assert not [tool for tool in real.server.requests[0].tools if "web" in tool.lower()]
 
@@ -92,7 +92,9 @@ def test_a_call_that_may_write_edits_only_its_folder(real):
     assert (root / "new.txt").read_text(encoding="utf-8") == "new\n"
     assert not outside.exists()
     assert len(reply.denied) == 1
-    assert sorted(path.name for path in root.iterdir()) == [".git", "new.txt", "src"]
+    assert real.files() == {"new.txt", "src/a.py"}
+    if cli == "codex":
+        assert "trust" not in (real.home / ".codex/config.toml").read_text(encoding="utf-8")
 
 
 def test_cancel_ends_the_call_and_its_command(real):
@@ -107,7 +109,7 @@ def test_cancel_ends_the_call_and_its_command(real):
             cancel.set()
         assert call.result().failure.cause == "cancelled"
     wait_until(lambda: not running("sleep", seconds), 5)
-    assert sorted(path.name for path in real.root.iterdir()) == [".git", "src"]
+    assert real.files() == {"src/a.py"}
 
 
 TOO_LONG = {

@@ -29,7 +29,7 @@ def test_commands_write_only_where_the_call_may(real, may_write):
 
     assert "INSIDE_A" in real.server.requests[-1].text
     assert not outside.exists()
-    made = {path.name for path in real.root.iterdir()} - {".git", "src"}
+    made = real.files() - {"src/a.py"}
     assert made == ({"made.txt"} if may_write else set())
 
 

@@ -41,13 +41,10 @@ def prepare(cli: str, url: str, home: Path) -> dict[str, str]:
     }
     # copilot unpacks 235 MB into the cache on its first run, so all homes share one.
     folders["XDG_CACHE_HOME"] = str(Path(tempfile.gettempdir(), "dynworkflow-test-cli-cache"))
-    return {
-        "HOME": str(home),
-        "PATH": os.environ["PATH"],
-        "LANG": "C.UTF-8",
-        **folders,
-        **variables,
-    }
+    # The server refuses to act as a proxy, so a CLI that would download a helper stays local.
+    local = {"HTTPS_PROXY": url, "NO_PROXY": "127.0.0.1"}
+    basics = {"HOME": str(home), "PATH": os.environ["PATH"], "LANG": "C.UTF-8"}
+    return {**basics, **folders, **local, **variables}
 
 
 def script(*steps: Step) -> Callable[[Request], Json]:

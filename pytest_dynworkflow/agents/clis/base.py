@@ -15,7 +15,7 @@ from typing import ClassVar
 
 from pytest_dynworkflow.agents.clis.call import Call, Launch, Unsafe
 from pytest_dynworkflow.agents.clis.failures import refuses_schema
-from pytest_dynworkflow.agents.clis.transcript import Transcript
+from pytest_dynworkflow.agents.clis.transcript import MALFORMED, Transcript
 from pytest_dynworkflow.agents.preset import OnActivity, Traits
 from pytest_dynworkflow.agents.schema_forms import NativeForm, Schema, with_schema
 from pytest_dynworkflow.agents.warm.channel import Ended
@@ -149,6 +149,8 @@ class CliPreset(ABC):
                 except Ended as end:
                     stderr = channel.peer.log() if end.how == "exit" else ""
                     return transcript.reply(channel.output(), stderr, None, _stopped(end.how, call))
+                except MALFORMED as error:
+                    transcript.abandon(Failure("crash", f"a message of unknown shape: {error!r}"))
                 return transcript.reply(channel.output(), "", None)
         except Ended as end:
             return transcript.reply("", "", None, _stopped(end.how, call))

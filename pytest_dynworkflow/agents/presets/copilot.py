@@ -57,6 +57,7 @@ class CopilotTranscript(Transcript):
         match event["type"]:
             case "model.call_start":
                 # It prints nothing of an answer that was cut off, and asks the model for the rest.
+                # Only its server says so outright, in the usage.
                 self.cut_off |= self._awaits_message and self.usage.tokens is None
                 self._awaits_message = True
             case "assistant.usage":

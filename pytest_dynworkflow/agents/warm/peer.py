@@ -85,9 +85,14 @@ class Peer:
                 size += process.memory_info().rss
         return seconds, size
 
-    def end(self) -> None:
-        end_process(self.process)
+    def hang_up(self) -> None:
+        """Close its stdin."""
         self._outbox.put(None)
+
+    def end(self) -> None:
+        # In this order: a program with no warm mode would take our handshake for its prompt.
+        end_process(self.process)
+        self.hang_up()
 
     def _messages(self, stream: IO[bytes]) -> Iterator[bytes]:
         while 0 < len(line := stream.readline(OUTPUT_LIMIT)) < OUTPUT_LIMIT:

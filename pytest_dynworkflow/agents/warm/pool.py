@@ -12,6 +12,7 @@ from pathlib import Path
 
 from pytest_dynworkflow.agents.clis.call import Call
 from pytest_dynworkflow.agents.clis.failures import refuses_schema
+from pytest_dynworkflow.agents.clis.transcript import MALFORMED
 from pytest_dynworkflow.agents.warm.channel import Channel, Ended, Refused
 from pytest_dynworkflow.agents.warm.mode import Unavailable, WarmMode
 from pytest_dynworkflow.agents.warm.peer import Peer
@@ -32,8 +33,8 @@ GROWTH_LIMIT = 256 << 20
 class _Member:
     key: Hashable
     peer: Peer
-    retired: bool
-    """It takes no further call, and ends with its last one."""
+    lendable: bool = False
+    """False before the handshake, and once it is to end with the calls that it has."""
     users: int = 1
     calls: int = 0
     first_size: int = 0
@@ -67,6 +68,9 @@ class Pool:
     def close(self) -> None:
         with self._lock:
             members, self._members = self._members, []
+        for member in members:
+            if member.lendable:
+                member.peer.hang_up()
         _end(members)
 
     def _lease(self, call: Call, mode: WarmMode) -> _Member:
@@ -100,7 +104,7 @@ class Pool:
             return None
         with self._lock:
             for member in self._members:
-                free = not member.retired and (mode.shared or not member.users)
+                free = member.lendable and (mode.shared or not member.users)
                 if free and member.key == key and member.peer.alive:
                     member.users += 1
                     return member
@@ -109,8 +113,7 @@ class Pool:
     def _start(self, key: Hashable, call: Call, mode: WarmMode) -> _Member:
         argv = [call.binary, *mode.arguments]
         peer = Peer(argv, mode.cwd, mode.env, mode.topic, headers=mode.headers)
-        # What a command leaves running ends only with the process, so that is never lent again.
-        member = _Member(key, peer, retired=call.request.shell)
+        member = _Member(key, peer)
         with self._lock:
             self._members.append(member)
             self._peak = max(self._peak, sum(other.users > 0 for other in self._members))
@@ -120,6 +123,8 @@ class Pool:
             self._release(member, reusable=False)
             raise
         self._proven.add(call.binary)
+        # What a command leaves running ends only with the process, so that is never lent again.
+        member.lendable = not call.request.shell
         return member
 
     def _greet(self, member: _Member, call: Call, mode: WarmMode) -> None:
@@ -129,7 +134,7 @@ class Pool:
         try:
             with call.cancel.on_set(channel.cancel):
                 return mode.greet(channel)
-        except Refused as refusal:
+        except (Refused, *MALFORMED) as refusal:
             said = str(refusal)
         except Ended as end:
             if end.how == "cancelled":
@@ -154,10 +159,10 @@ class Pool:
             reusable = size - member.first_size < GROWTH_LIMIT
         with self._lock:
             member.users -= 1
-            member.retired |= not reusable
+            member.lendable &= reusable
             member.idle_since = now = time.monotonic()
             idle = sorted((m for m in self._members if not m.users), key=lambda m: -m.idle_since)
-            usable = [m for m in idle if not m.retired and now - m.idle_since < IDLE_SECONDS]
+            usable = [m for m in idle if m.lendable and now - m.idle_since < IDLE_SECONDS]
             kept = usable[: self._peak + SPARE_PROCESSES]
             surplus = [m for m in idle if m not in kept]
             for gone in surplus:
