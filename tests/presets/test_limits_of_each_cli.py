@@ -1,10 +1,14 @@
 """What only some of the CLIs can enforce or show. docs/safety.md has the table."""
 
+import dataclasses
 import json
 import re
+import shutil
 
 import pytest
 
+from pytest_dynworkflow.model.calls import Request
+from pytest_dynworkflow.processes.cancel import Cancel
 from tests.support.cli_homes import read, shell, write
 
 pytestmark = pytest.mark.external
@@ -67,3 +71,14 @@ def test_web_tools_and_effort_reach_the_model(real):
     [request] = real.server.requests
     assert re.search("WebSearch|web_search", request.text)
     assert '"effort": "low"' in request.text
+
+
+@pytest.mark.parametrize("mode", ["claude", "claude-warm"])
+def test_claude_gets_no_shell_where_its_sandbox_cannot_start(real):
+    env = {**real.spec.env, "PATH": str(real.home)}
+    spec = dataclasses.replace(real.spec, binary=shutil.which("claude"), env=env)
+    request = Request(spec, "Look.", str(real.root), timeout=60, shell=True)
+
+    reply = real.runner.run(request, Cancel(), real.activity.append)
+
+    assert (reply.failure.cause, real.server.requests) == ("unsafe", [])

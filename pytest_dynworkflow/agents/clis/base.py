@@ -133,10 +133,11 @@ class CliPreset(ABC):
         finally:
             self.after_exit(call)
         stdout, stderr = (data.decode("utf-8", "replace") for data in (done.stdout, done.stderr))
-        if transcript.abandoned:  # lines that were on their way when we stopped it
-            for line in stderr.split("\n"):
-                transcript.read_log(line)
-        elif not transcript.finished and stdout.lstrip().startswith(("{\n", "{\r", "[")):
+        if (
+            done.ended == "exit"
+            and not transcript.finished
+            and stdout.lstrip().startswith(("{\n", "{\r", "["))
+        ):
             transcript.replay(stdout, stderr)  # one JSON document over many lines
         return transcript.reply(stdout, stderr, done.exit_code, _stopped(done.ended, call))
 

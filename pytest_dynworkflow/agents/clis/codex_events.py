@@ -42,6 +42,9 @@ class CodexTranscript(Transcript):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self.ran_commands = False
+        self.rate_limit: Failure | None = None
+        """One that codex is sitting out. For how long comes apart from it, in the log."""
+        self._retry_after: float | None = None
         self._reconnects = 0
         self._items: set[str] = set()
         self._raw_calls: dict[str, Event] = {}
@@ -71,8 +74,13 @@ class CodexTranscript(Transcript):
             self.deny(line, blocked[1] or blocked[2])
         if blocked or "tools::router: error=" in line:
             self.tracer.anything()
-        if self.failure and (delay := _RETRY_DELAY.search(line)):
-            self.failure = dataclasses.replace(self.failure, retry_after=seconds_in(delay[1]))
+        if delay := _RETRY_DELAY.search(line):
+            self._retry_after = seconds_in(delay[1])
+            self._stop_when_the_wait_is_known()
+
+    def _stop_when_the_wait_is_known(self) -> None:
+        if self.rate_limit and self._retry_after and not self.finished:
+            self.abandon(dataclasses.replace(self.rate_limit, retry_after=self._retry_after))
 
     def _item(self, item: Event, *, completed: bool) -> None:
         kind, key = item["type"].replace("_", "").lower(), item.get("id", "")
@@ -104,7 +112,12 @@ class CodexTranscript(Transcript):
         self._reconnects += 1
         failure = _failure(error, otherwise="overload")
         answered = failure.cause != "overload" or _HTTP_STATUS.search(failure.message)
-        if self._reconnects > _RECONNECTS or (answered and not _WEBSOCKET.search(failure.message)):
+        if failure.cause == "rate limit" and not self.rate_limit:
+            self.rate_limit = failure
+            self._stop_when_the_wait_is_known()
+        elif self._reconnects > _RECONNECTS or (
+            answered and not _WEBSOCKET.search(failure.message)
+        ):
             self.abandon(failure)
 
     def _completed(self, body: Event) -> None:

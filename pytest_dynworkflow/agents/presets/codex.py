@@ -33,6 +33,7 @@ _COMMON: Event = {
     "notify": [],
 }
 _LOGGING = {"RUST_LOG": LOG_FILTER, "NO_COLOR": "1"}
+_LOG_SECONDS = 0.5
 _SERVER_OPTIONS = {"-c", "--config", "--enable", "--disable"}
 _UNREAD = [
     *("item/agentMessage/delta", "item/commandExecution/outputDelta", "thread/started"),
@@ -62,6 +63,7 @@ class CodexServer(WarmMode):
 
     def converse(self, channel: Channel, call: Call) -> None:
         spec, transcript = call.request.agent, call.transcript
+        assert isinstance(transcript, CodexTranscript)
         try:
             started = channel.ask(
                 "thread/start",
@@ -89,25 +91,25 @@ class CodexServer(WarmMode):
             )["turn"]["id"]
             while not (transcript.finished or transcript.abandoned):
                 transcript.feed(channel.receive())
+                if transcript.rate_limit:
+                    transcript.abandon(transcript.rate_limit)
+                    transcript.read_log(channel.peer.log_line(f"turn_id={turn}", _LOG_SECONDS))
         except Refused as refusal:
             transcript.abandon(classify(str(refusal)))
             channel.clean = True
         finally:
             if not channel.clean:
-                self._leave(channel, call, thread, turn)
+                self._leave(channel, transcript, thread, turn)
 
-    def _leave(self, channel: Channel, call: Call, thread: str, turn: str | None) -> None:
-        transcript = call.transcript
-        assert isinstance(transcript, CodexTranscript)
+    def _leave(
+        self, channel: Channel, transcript: CodexTranscript, thread: str, turn: str | None
+    ) -> None:
         with channel.cleaning_up():
             if not transcript.finished:
                 if turn is None:
                     started = channel.until(lambda event: event.get("method") == "turn/started")
                     turn = started["params"]["turn"]["id"]
                 channel.ask("turn/interrupt", threadId=thread, turnId=turn)
-                for line in channel.peer.log().split("\n"):
-                    if f"turn_id={turn}" in line:
-                        transcript.read_log(line)
             # Commands outlive both an interrupt and the end of their turn.
             if transcript.ran_commands or not transcript.finished:
                 channel.ask("thread/backgroundTerminals/clean", threadId=thread)

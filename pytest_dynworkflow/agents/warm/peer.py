@@ -43,6 +43,7 @@ class Peer:
         self._inboxes: dict[Hashable, Inbox] = {}
         self._outbox: SimpleQueue[bytes | None] = SimpleQueue()
         self._log: deque[bytes] = deque(maxlen=_LOG_LINES)
+        self._logged = threading.Condition()
         self._silenced = False
         self._logger = threading.Thread(target=self._keep_log, daemon=True)
         self._logger.start()
@@ -73,6 +74,15 @@ class Peer:
             self._logger.join(1)
         return b"".join(self._log.copy()).decode("utf-8", "replace")
 
+    def log_line(self, holding: str, seconds: float) -> str:
+        """Wait for a line of stderr that holds a text. Empty if none comes."""
+
+        def find() -> bytes:
+            return next((line for line in self._log if holding.encode("utf-8") in line), b"")
+
+        with self._logged:
+            return self._logged.wait_for(find, seconds).decode("utf-8", "replace")
+
     def footprint(self) -> tuple[float, int]:
         """CPU seconds and resident bytes, with all its descendants."""
         import psutil
@@ -85,14 +95,10 @@ class Peer:
                 size += process.memory_info().rss
         return seconds, size
 
-    def hang_up(self) -> None:
-        """Close its stdin."""
-        self._outbox.put(None)
-
     def end(self) -> None:
-        # In this order: a program with no warm mode would take our handshake for its prompt.
+        # stdin closes last, or a program with no warm mode would take our handshake for a prompt.
         end_process(self.process)
-        self.hang_up()
+        self._outbox.put(None)
 
     def _messages(self, stream: IO[bytes]) -> Iterator[bytes]:
         while 0 < len(line := stream.readline(OUTPUT_LIMIT)) < OUTPUT_LIMIT:
@@ -133,4 +139,6 @@ class Peer:
         assert self.process.stderr
         with contextlib.suppress(OSError, ValueError), self.process.stderr as stream:
             while line := stream.readline(_LOG_LINE_LIMIT):
-                self._log.append(line)
+                with self._logged:
+                    self._log.append(line)
+                    self._logged.notify_all()

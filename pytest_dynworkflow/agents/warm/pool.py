@@ -68,9 +68,6 @@ class Pool:
     def close(self) -> None:
         with self._lock:
             members, self._members = self._members, []
-        for member in members:
-            if member.lendable:
-                member.peer.hang_up()
         _end(members)
 
     def _lease(self, call: Call, mode: WarmMode) -> _Member:
@@ -183,6 +180,7 @@ def _while_busy(peer: Peer) -> Callable[[], bool]:
 
 
 def _end(members: list[_Member]) -> None:
+    """Side by side, because each may take a second to save its settings."""
     threads = [threading.Thread(target=member.peer.end) for member in members]
     for thread in threads:
         thread.start()
