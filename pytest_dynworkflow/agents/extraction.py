@@ -27,6 +27,8 @@ _INTERVAL = re.compile(r"\[[\w .+-]{1,40},[\w .+-]{1,40}\)")
 _MEANT_AS_JSON = re.compile(r"""\{\s*+(?:["'/]|\w++\s*+:|\Z)|\[\s*+(?:[\[{"'/]|-?\d++\s*+,|\Z)""")
 _STARTS_LINE = re.compile(r"\n[ \t]*(?:`+(?:json)?|<\w+>)?[ \t]*\Z", re.I)
 _ENDS_LINE = re.compile(r"[ \t]*(?:`+|</\w+>)?[ \t\r]*\n")
+_FENCE_IN_LINE = re.compile(r"```(?:json)?\s*\Z", re.I)
+_LAST_WORD = re.compile(r"\s*`*\.?\s*")
 _WINDOW = 40
 
 
@@ -131,7 +133,7 @@ def _survey(part: str, fenced: bool, survey: _Survey) -> None:
             survey.fault = "The JSON is not valid: a piece of it stands outside its brackets."
         elif starts_line and _ENDS_LINE.match(after):
             survey.apart.append(found)
-        elif _says_enough(found.value, before):
+        elif _says_enough(found.value, before) or _is_the_point(found.value, before, after):
             survey.inline.append(found)
 
 
@@ -165,6 +167,13 @@ def _says_enough(value: Any, before: str) -> bool:
     if any(isinstance(each, dict) for each in value):
         return True
     return announced and (len(value) > 1 or isinstance(value[0], str))
+
+
+def _is_the_point(value: Any, before: str, after: str) -> bool:
+    """As in `The lines are: [7]`, where the answer leads up to the value and ends with it."""
+    announced = before.rstrip().endswith(":") and not _is_hollow(value)
+    ends = len(after) < _WINDOW and _LAST_WORD.fullmatch(after) is not None
+    return ends and (announced or _FENCE_IN_LINE.search(before) is not None)
 
 
 def _is_hollow(value: Any) -> bool:

@@ -74,6 +74,7 @@ class Desk:
             case messages.OpenCall():
                 return self.calls.open(task, flow, message, flow.asks_afresh(node))
             case messages.TakeMachine():
+                flow.memory.observe()
                 return self._take_machine(task, message.alone)
             case messages.LeaveMachine():
                 task.commands.remove(message.alone)
@@ -90,6 +91,7 @@ class Desk:
                 ticket = self._measuring[message.key].ticket
                 flow.memory.record(ticket, Answer(message.text), UNTRACED)
             case messages.AskBase():
+                flow.memory.observe()
                 return flow.base_for(task, node)
             case messages.AddFindings():
                 identify(self._root, message.findings, self._settings.baseline)

@@ -44,6 +44,11 @@ class Engine:
         self._root = project.root
         self._post = post
         self.journal = Journal.open(settings.journal)
+        if settings.journal is None:
+            self.journal.notices.append(
+                "pytest's cache is off, so answers cannot be kept and a rerun pays for all again. "
+                "--wf-journal PATH keeps them elsewhere."
+            )
         self.flows = [Flow(w, settings, project, self.journal, mask) for w in workflows]
         self.desk = Desk(settings, project.root, self.flows, on_call)
         self.settled: deque[Task] = deque()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -182,7 +182,9 @@ class Flow:
         if end.status != "passed" or task.base is None:
             return None
         record.progress = "waiting to land"
-        return self.lander.submit(record.name, task.base, end.edit, end.checks)
+        # A base with no token tells the lander that the checks have yet to hold on this edit.
+        base = task.base if end.checked else replace(task.base, token="")
+        return self.lander.submit(record.name, base, end.edit, end.checks)
 
     def conclude(self, node: Node, end: ItemEnd, landing: Landing | None) -> None:
         record = node.record

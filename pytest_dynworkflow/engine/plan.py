@@ -50,7 +50,7 @@ def _add(forecast: _Forecast, flow: Flow, node: Node, carried: bool, fresh: bool
     holding = 0 if fresh else holding
     if carried:
         forecast.replayed += holding
-    elif earlier is None or (not total and earlier.status not in ("passed", "rejected")):
+    elif earlier is None or (not holding and earlier.status not in ("passed", "rejected")):
         forecast.unknown += 1
     else:
         forecast.uncertain += holding

@@ -12,7 +12,7 @@ import zlib
 from collections.abc import Mapping
 from functools import cache
 
-from pytest_dynworkflow.model.secrets import _spellings, secret_variables
+from pytest_dynworkflow.model.secrets import secret_variables, spellings
 
 # A gap carries a check of its value. It is slow to compute, so that it is no help in guessing one.
 _CHECK_ROUNDS = 20_000
@@ -31,7 +31,7 @@ class Sealer:
         self._names = {
             to_bytes(form): name
             for name, secret in sorted(secret_variables(environ).items())
-            for form in _spellings(secret)
+            for form in spellings(secret)
         }
         self._check = cache(_check)
 

@@ -83,6 +83,8 @@ class ItemEnd:
     results: list[str] = field(default_factory=list)
     edit: Edit | None = None
     checks: list[Check] = field(default_factory=list)
+    checked: bool = True
+    """False when the item edited on after one of its checks."""
     files: list[str] = field(default_factory=list)
     """The item's own files, and those that its Python opened."""
     whole_project: bool = False

@@ -38,7 +38,7 @@ def secret_variables(environ: Mapping[str, str]) -> dict[str, str]:
     return secrets
 
 
-def _spellings(secret: str) -> set[str]:
+def spellings(secret: str) -> set[str]:
     """The forms that a secret takes in JSON, in JSON inside JSON, in a repr and in a URL."""
     forms = {secret, unquote(secret), quote(secret, safe="", errors="replace"), repr(secret)[1:-1]}
     escaped = {secret}
@@ -66,7 +66,7 @@ class Mask:
         labels = dict(self._labels)
         for name, secret in secrets.items():
             label = f"[masked {re.sub(r'[^A-Za-z0-9_]', '_', name)}]"
-            for form in _spellings(secret):
+            for form in spellings(secret):
                 labels.setdefault(form, label)
         # Longest first, so that a secret that holds another is masked whole.
         self._labels = dict(sorted(labels.items(), key=lambda pair: (-len(pair[0]), pair[0])))

@@ -15,7 +15,9 @@ _CLASSES = {
     for name, value in vars(module).items()
     if isinstance(value, type) and dataclasses.is_dataclass(value)
 }
-_FIELDS: dict[type, list[str]] = {cls: [field.name for field in dataclasses.fields(cls)] for cls in _CLASSES.values()}
+_FIELDS: dict[type, list[str]] = {
+    cls: [field.name for field in dataclasses.fields(cls)] for cls in _CLASSES.values()
+}
 
 
 def _plain(value: object) -> object:

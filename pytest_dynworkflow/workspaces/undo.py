@@ -31,7 +31,7 @@ def undo(root: Path, workflow: str | None, run_id: str | None = None) -> UndoRes
     `workflow` is the file's path relative to the root. Raises SetupError if there is no such run.
     """
     with closing(Store(root)) as store, store.tree_lock():
-        writer = Writer(root, store, lambda _: nullcontext())
+        writer = Writer(root, store, lambda *_: nullcontext())
         try:
             writer.repair(_finish)
             paths = _find(writer.records, workflow, run_id)

@@ -15,7 +15,7 @@ from pytest_dynworkflow.workspaces.patches import Conflict
 from pytest_dynworkflow.workspaces.records import Record, Records
 from pytest_dynworkflow.workspaces.store import Store
 
-OwnEdit = Callable[[list[str]], AbstractContextManager[None]]
+OwnEdit = Callable[[list[str], dict[str, str | None] | None], AbstractContextManager[None]]
 
 
 class Writer:
@@ -38,7 +38,8 @@ class Writer:
             if (permissions := self.disk.permissions(path)) is not None:
                 record.permissions[path] = permissions
         pending = self.records.begin(record)
-        with self._own_edit(sorted(changes)):
+        blobs = {path: after.blob if after else None for path, (_, after) in changes.items()}
+        with self._own_edit(sorted(changes), blobs):
             try:
                 self._replace(changes, record.permissions, pending)
             except (OSError, Conflict):
@@ -58,7 +59,7 @@ class Writer:
                 finish(record, pending)
                 continue
             load_contents(self._store.objects, record.contents)
-            with self._own_edit(sorted(changes)):
+            with self._own_edit(sorted(changes), None):
                 kept = self._roll_back(record, pending)
             notice = f"an interrupted write of {len(changes)} file(s) was taken back"
             if kept:

@@ -149,15 +149,20 @@ def test_a_crashed_worker_fails_only_its_own_item(sandbox, extra):
 
 @every_mode
 def test_plain_tests_other_workflows_and_ordinary_tests_share_a_run(sandbox, mode):
-    sandbox.write("conftest.py", f"""
+    sandbox.write(
+        "conftest.py",
+        f"""
         import pytest
 
         @pytest.fixture(scope="module")
         def shared(request):
             yield request.module.__name__
             open({str(sandbox.flag("ended"))!r}, "a").close()
-    """)
-    sandbox.write("tests/test_plain.py", """
+    """,
+    )
+    sandbox.write(
+        "tests/test_plain.py",
+        """
         import pytest
 
         @pytest.mark.parametrize("word", ["a", "b"])
@@ -166,7 +171,8 @@ def test_plain_tests_other_workflows_and_ordinary_tests_share_a_run(sandbox, mod
             assert shell(["git", "--version"], check=True).stdout.startswith("git")
             assert shared == "test_plain"
             report.metric("length", 1)
-    """)
+    """,
+    )
     sandbox.write("tests/test_usual.py", "def test_ok(shared, tmp_path): pass\ndef test_bad(): 1/0")
     sandbox.workflow("""
         @pytest.mark.parametrize("twice", [False, True])
@@ -176,7 +182,9 @@ def test_plain_tests_other_workflows_and_ordinary_tests_share_a_run(sandbox, mod
     """)
     result = sandbox.pytest("workflows", "tests", *mode)
     assert result.parseoutcomes() == {"failed": 1, "passed": 7}
-    assert sorted(sandbox.items()) == [f"work[{n}-{t}]" for n in ("1", "1~2") for t in (False, True)]
+    assert sorted(sandbox.items()) == [
+        f"work[{n}-{t}]" for n in ("1", "1~2") for t in (False, True)
+    ]
     assert list(sandbox.items("test_plain")) == ["test_asks[a]", "test_asks[b]"]
     assert sandbox.flag("ended").exists()
 
@@ -221,7 +229,9 @@ def test_a_suite_with_fixtures_of_the_same_names_is_left_alone(sandbox, mode):
     sandbox.write("tests/test_own.py", "def test_it(shell): assert shell == 'theirs'")
     result = sandbox.pytest("-p", "their_plugin", "tests/test_own.py", *mode)
     result.assert_outcomes(passed=1)
-    assert ("bringing up nodes" in result.stdout.str() or "3 workers" in result.stdout.str()) == bool(mode)
+    assert (
+        "bringing up nodes" in result.stdout.str() or "3 workers" in result.stdout.str()
+    ) == bool(mode)
     assert not (sandbox.root / ".dynamic-workflows" / "runs").exists()
 
 
@@ -267,7 +277,11 @@ def test_params_are_typed(sandbox):
         ("@once\ndef s(agent): ...", ("--wf-agent=cladue",), "*unknown agent 'cladue'*"),
         ("@once\ndef s(): ...", ("--wf-max-calls=many",), "*--wf-max-calls needs a whole*"),
         ('@once\ndef s(agent): agent("a", "x")', ("--wf-max-cost=1",), "*cost*is unknown*"),
-        ('@each(n=[1, 2])\ndef s(n, agent): agent("a", "x", schema={"type": 3})', FORKED, "*chema*"),
+        (
+            '@each(n=[1, 2])\ndef s(n, agent): agent("a", "x", schema={"type": 3})',
+            FORKED,
+            "*chema*",
+        ),
     ],
 )
 def test_bad_input_gets_one_message_before_any_call(sandbox, source, arguments, message):
@@ -328,7 +342,9 @@ def test_rounds_see_their_history_and_can_end_the_loop(sandbox, mode):
 
 
 def test_hooks_receive_each_call_and_the_finished_run(sandbox):
-    sandbox.write("conftest.py", """
+    sandbox.write(
+        "conftest.py",
+        """
         import json
         seen = []
 
@@ -338,7 +354,8 @@ def test_hooks_receive_each_call_and_the_finished_run(sandbox):
         def pytest_dynworkflow_finished(run, folder):
             assert (folder / "report.md").exists()
             (folder / "seen.json").write_text(json.dumps([run.exit_code, seen]))
-    """)
+    """,
+    )
     sandbox.workflow('@once\ndef ask(agent): agent("a", "say hi")')
     for state in ("answered", "replayed"):
         sandbox.run(*FORKED)

@@ -11,6 +11,9 @@ import pytest
 
 AGENT = Path(__file__).with_name("stand_in_agent.py")
 FLOW = "workflows/flow.py"
+IMPORTS = """import pytest
+from pytest_dynworkflow import each, files, gather, once, parallel, param, reject, rounds
+"""
 FORKED = ("-n", "3")
 XDIST = ("-n", "2", "-o", "wf_fork=false")
 every_mode = pytest.mark.parametrize("mode", [(), FORKED, XDIST], ids=["alone", "forked", "xdist"])
@@ -34,6 +37,7 @@ class Sandbox:
         self.command = [sys.executable, "-I", "-S", str(AGENT), str(outside)]
         self.agents(default={"command": self.command})
         self.write("pytest.ini", "[pytest]\n")
+        self.write(".gitignore", "__pycache__/\n")
         self.git("init", "-q")
 
     def git(self, *arguments):
@@ -57,7 +61,7 @@ class Sandbox:
         self.write(".dynamic-workflows/agents.json", json.dumps({"agents": roles}))
 
     def workflow(self, source, name=FLOW):
-        self.write(name, f"import pytest\nfrom pytest_dynworkflow import *\n{textwrap.dedent(source)}")
+        self.write(name, IMPORTS + textwrap.dedent(source))
 
     def edit(self, name, old, new):
         assert old in self.read(name)
@@ -95,6 +99,8 @@ class Sandbox:
 
     def items(self, stem="flow"):
         data = json.loads((self.folder(stem) / "items.json").read_text(encoding="utf-8"))
+        for item in data["items"]:
+            item["results"] = [json.loads(result) for result in item["results"]]
         return {item["name"]: item for item in data["items"]}
 
     def statuses(self, stem="flow"):

@@ -7,6 +7,7 @@ The prompt's lines are orders: `say TEXT`, `unique`, `read PATH`, `write PATH TE
 
 import json
 import os
+import pathlib
 import sys
 import time
 
@@ -23,26 +24,26 @@ def obey(line):
     elif order == "unique":
         said.append(os.urandom(6).hex())
     elif order == "read":
-        with open(rest, encoding="utf-8") as file:
+        with pathlib.Path(rest).open(encoding="utf-8") as file:
             said.append(file.read())
     elif order in ("write", "append"):
-        with open(first, order[0], encoding="utf-8") as file:
+        with pathlib.Path(first).open(order[0], encoding="utf-8") as file:
             file.write(others + "\n")
     elif order == "exit":
         sys.exit(int(rest))
     elif order == "complain":
         sys.exit(rest)
     elif order == "touch":
-        with open(flag, "w", encoding="utf-8") as file:
+        with pathlib.Path(flag).open("w", encoding="utf-8") as file:
             file.write(str(os.getpid()))
     elif order == "await":
         deadline = time.monotonic() + 30
-        while not os.path.exists(flag):
+        while not pathlib.Path(flag).exists():
             assert time.monotonic() < deadline, f"{first} never came"
             time.sleep(0.01)
-    elif order == "if" and os.path.exists(flag):
+    elif order == "if" and pathlib.Path(flag).exists():
         obey(others)
-    elif order == "first" and not os.path.exists(flag):
+    elif order == "first" and not pathlib.Path(flag).exists():
         obey(f"touch {first}")
         obey(others)
     elif order == "repaired" and "BAD" in prompt.partition(line)[2]:
@@ -50,7 +51,7 @@ def obey(line):
         obey(rest)
 
 
-with open(f"{folder}/calls.jsonl", "a", encoding="utf-8") as log:
+with pathlib.Path(f"{folder}/calls.jsonl").open("a", encoding="utf-8") as log:
     log.write(json.dumps(prompt) + "\n")
 for line in prompt.splitlines():
     obey(line)

@@ -67,7 +67,7 @@ class Run:
     def __init__(self, root, shelf, name, *, apply=True):
         self.pool = Pool(Project(root))
         self.lander = Lander(
-            Project(root), WORKFLOW, name, shelf, lambda _: nullcontext(), apply=apply, width=2
+            Project(root), WORKFLOW, name, shelf, lambda *_: nullcontext(), apply=apply, width=2
         )
         self.notices = self.lander.repair()
 

@@ -14,6 +14,8 @@ from pytest_dynworkflow.agents.settings import Key
 from pytest_dynworkflow.model.calls import AgentSpec, Failure, Reply, Request
 from pytest_dynworkflow.model.errors import SetupError
 from pytest_dynworkflow.processes.cancel import Cancel
+from pytest_dynworkflow.project.globs import matcher
+from pytest_dynworkflow.project.tree import Project
 
 if TYPE_CHECKING:
     from pytest_dynworkflow.agents.api_client import Client
@@ -100,7 +102,7 @@ def _input_files(request: Request) -> list[str]:
     root = Path(request.root).resolve()
     room = INPUT_LIMIT
     sections = []
-    for name in request.inputs:
+    for name in _named_files(root, request.inputs):
         path = (root / name).resolve()
         if not path.is_relative_to(root):
             raise _BadInput(Failure("unsafe", f"the input {name!r} leads outside the project"))
@@ -115,6 +117,14 @@ def _input_files(request: Request) -> list[str]:
             raise _BadInput(Failure("refused tool", f"the input {name!r} is not UTF-8 text"))
         sections.append(f"<file path={name!r}>\n{text}\n</file>\n\n")
     return sections
+
+
+def _named_files(root: Path, inputs: list[str]) -> list[str]:
+    """A folder or a pattern stands for the project's files in it."""
+    patterns = [name for name in inputs if not (root / name).is_file()]
+    paths = Project(root).paths() if patterns else []
+    found = {name: list(filter(matcher([name]), paths)) for name in patterns}
+    return list(dict.fromkeys(file for name in inputs for file in found.get(name) or [name]))
 
 
 PRESET = Api

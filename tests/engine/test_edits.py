@@ -1,0 +1,182 @@
+"""Edits, from a workspace to the user's tree."""
+
+import sys
+
+import pytest
+
+from tests.support.projects import FLOW, FORKED, both_modes, every_mode
+
+MIGRATE = """
+    @each(file=files("src/*"))
+    def migrate(file, agent, workspace):
+        before = (workspace.path / file).read_text().strip()
+        agent("coder", f"append {file} {param('word', 'new')}\\nsay was {before}", may_write=[file])
+        agent("judge", f"say fine\\n{workspace.diff()}")
+        if before == "dull":
+            reject("no better")
+        workspace.verify(["grep", "-qv", "-e", "bad", "-e", "new", file])
+"""
+
+
+@pytest.fixture
+def migration(sandbox):
+    for name, text in {"a": "good", "b": "dull", "c": "bad"}.items():
+        sandbox.write(f"src/{name}", f"{text}\n")
+    sandbox.workflow(MIGRATE)
+    sandbox.commit()
+    return sandbox
+
+
+@every_mode
+def test_only_what_passes_lands_and_a_rerun_is_free(migration, mode):
+    for calls in (6, 0):
+        result = migration.run(*mode)
+        assert result.parseoutcomes() == {"failed": 1, "passed": 1, "rejected": 1}
+        assert migration.new_calls() == calls
+        assert migration.git("status", "--porcelain") == " M src/a\n"
+        assert migration.read("src/a") == "good\nnew\n"
+    for name in ("migrate[src/b]", "migrate[src/c]"):
+        migration.git("apply", migration.folder() / migration.items()[name]["edit"]["patch_file"])
+    assert migration.read("src/c") == "bad\nnew\n"
+
+
+def test_no_apply_writes_patches_that_a_later_run_lands_for_free(migration):
+    migration.run("--wf-no-apply")
+    assert migration.git("status", "--porcelain") == ""
+    assert len(list((migration.folder() / "diffs").iterdir())) == 3
+    migration.new_calls()
+    migration.run("--lf", "-k", "src/a")
+    assert (migration.new_calls(), migration.read("src/a")) == (0, "good\nnew\n")
+
+
+def test_an_edit_that_was_taken_back_is_not_carried_over_as_done(migration):
+    migration.run()
+    migration.new_calls()
+    migration.git("checkout", ".")
+    migration.run("--lf", "-k", "src/a")
+    assert (migration.new_calls(), migration.read("src/a")) == (0, "good\nnew\n")
+
+
+def test_a_new_prompt_builds_on_the_edit_that_landed(migration):
+    migration.run("-k", "src/a")
+    for calls in (4, 0):
+        migration.run("-k", "src/a", "--wf-set=word=more")
+        assert (migration.new_calls(), migration.read("src/a")) == (calls, "good\nnew\nmore\n")
+
+
+def test_may_write_is_checked_and_needs_no_workspace_fixture(sandbox):
+    sandbox.write(".gitignore", "secret.txt")
+    sandbox.workflow("""
+        @once
+        def inside(agent):
+            agent("a", "write ok.txt fine", may_write="*.txt")
+
+        @once
+        def outside(agent):
+            try:
+                agent("a", "write a.txt x\\nwrite test_a.txt x", may_write=["*.txt", "!test_*"])
+            except Exception:
+                pass
+
+        @once
+        def ignored(agent):
+            agent("a", "write secret.txt x\\nsay done", may_write="secret.txt")
+
+        @once
+        def died(agent):
+            agent("a", "write half.txt x\\nexit 1", may_write="*.txt")
+    """)
+    assert sandbox.run().parseoutcomes() == {"failed": 3, "passed": 1}
+    assert [path.name for path in sandbox.root.glob("*.txt")] == ["ok.txt"]
+    assert "changed test_a.txt" in sandbox.items()["outside"]["reason"]
+    assert sandbox.items()["died"]["edit"]["files"] == ["half.txt"]
+
+
+def test_a_conflict_fails_its_item_and_overwrites_nothing(sandbox):
+    sandbox.write("shared.txt", "old\n")
+    sandbox.workflow("""
+        @each(n=[0, 1])
+        def edit(n, agent):
+            prompt = f"touch {n}\\nawait {1 - n}\\nwrite shared.txt {n}"
+            agent("a", prompt, may_write="shared.txt")
+            return n
+
+        @gather(landed=edit)
+        def gate(landed):
+            return landed
+    """)
+    assert sandbox.run(*FORKED).parseoutcomes() == {"failed": 1, "passed": 1, "partial": 1}
+    assert sandbox.items()["gate"]["results"] == [[int(sandbox.read("shared.txt"))]]
+
+
+@both_modes
+def test_two_edits_that_break_together_never_both_stay(sandbox, mode):
+    sandbox.workflow("""
+        @each(name=["a", "b"])
+        def edit(name, agent, workspace):
+            agent("a", f"write {name}.flag x", may_write=f"{name}.flag")
+            workspace.verify(["test", "!", "-e", "b.flag" if name == "a" else "nothing"])
+    """)
+    assert sandbox.run(*mode).parseoutcomes() == {"failed": 1, "passed": 1}
+    assert len(list(sandbox.root.glob("*.flag"))) == 1
+
+
+def test_a_write_that_escapes_is_reported(sandbox):
+    sandbox.workflow(f"""
+        @once
+        def edit(agent):
+            agent("a", "write {sandbox.root}/stray.txt x\\nsay done", may_write="a.txt")
+    """)
+    sandbox.run().stdout.fnmatch_lines(["*stray.txt changed in the real project*"])
+
+
+@both_modes
+def test_rounds_keep_the_best_candidate_and_resume_in_the_middle(sandbox, mode):
+    sandbox.write("score.txt", "50\n")
+    sandbox.workflow(f"""
+        SCORE = [{sys.executable!r}, "-c", "print(open('score.txt').read())"]
+        GUESSES = [(40, 30), (35, 60), (20, 25)]
+
+        @once
+        def baseline(workspace):
+            return workspace.measure(SCORE)
+
+        @rounds(3, baseline=baseline)
+        def improve(history, baseline, workspace):
+            def candidate(guess):
+                fork = workspace.fork()
+                prompt = f"write score.txt {{guess}}\\nsay from {{baseline}} {{history.results}}"
+                fork.agent("coder", prompt, may_write="score.txt")
+                return fork, fork.compare(SCORE, better="lower", noisy=False)
+
+            tried = parallel(*[lambda g=g: candidate(g) for g in GUESSES[len(history)]])
+            fork, result = min(tried, key=lambda pair: pair[1].candidate)
+            workspace.adopt(fork)
+            if not result.accepted:
+                reject(result.reason)
+            return result.candidate
+    """)
+    assert (sandbox.run(*mode, "--wf-max-calls=4").ret, sandbox.new_calls()) == (2, 4)
+    assert sandbox.read("score.txt") == "30\n"
+    for calls in (2, 0):
+        assert (sandbox.run(*mode).ret, sandbox.new_calls()) == (0, calls)
+        assert list(sandbox.statuses().values()) == ["passed", "passed", "rejected", "passed"]
+        assert sandbox.read("score.txt") == "20\n"
+
+
+def test_a_step_after_an_edit_sees_it_and_is_asked_again_when_it_changes(sandbox):
+    sandbox.write("a.txt", "old\n")
+    sandbox.workflow("""
+        @each(file=["a.txt"])
+        def edit(file, agent):
+            agent("a", f"write {file} one", may_write=file)
+            return file
+
+        @each(file=edit)
+        def look(file, agent):
+            return agent("a", f"read {file}").strip()
+    """)
+    for word, calls in (("one", 2), ("one", 0), ("two", 2)):
+        sandbox.write(FLOW, sandbox.read(FLOW).replace("{file} one", f"{{file}} {word}"))
+        sandbox.run()
+        assert (sandbox.items()["look[a.txt]"]["results"], sandbox.new_calls()) == ([word], calls)
