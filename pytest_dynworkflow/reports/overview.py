@@ -102,7 +102,7 @@ class Overview:
             sure = self.totals.complete and not fates["unreported"]
             text = f"no {noun}s" if sure else f"no {noun}s reported"
         if not self.totals.complete:
-            text += " from a partial run"
+            text += " in this selection" if self.totals.all_checked else " from a partial run"
         return "; ".join([text, *(f"{fates[f]:,} {w}" for f, w in FATES.items() if fates[f])])
 
     def rerun(self, item: ItemRecord) -> str:

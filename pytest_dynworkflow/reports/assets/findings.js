@@ -32,7 +32,7 @@ function findingRow(finding, position) {
     finding.source && sourceView(finding),
     finding.suggestion && el("div.aside.suggestion", null, el("strong", null, "Suggestion"), prose(finding.suggestion)),
     wayView(finding.way),
-  ], position < 3 && finding.fate === "new");
+  ], position === 0 && finding.fate === "new");
 }
 
 function findingsView() {
