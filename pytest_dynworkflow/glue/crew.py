@@ -5,18 +5,19 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import pytest
 
 from pytest_dynworkflow.engine.engine import Engine
 from pytest_dynworkflow.engine.flow import Task
+from pytest_dynworkflow.glue.checkout import Checkout
 from pytest_dynworkflow.glue.reporting import Reporter
 from pytest_dynworkflow.glue.worker import ERRORS, UNASKED
 from pytest_dynworkflow.model import wire
 from pytest_dynworkflow.model.errors import CutOff, SetupError, WorkflowError
-from pytest_dynworkflow.model.messages import Done, Hello, ItemEnd, Message
+from pytest_dynworkflow.model.messages import Done, Hello, ItemEnd, Message, OpenCall, Recall
 
 
 class Link(Protocol):
@@ -64,13 +65,13 @@ class Crew:
         engine: Engine,
         reporter: Reporter,
         launcher: Launcher,
-        differences: Callable[[dict[str, str]], list[str]],
+        checkout: Checkout | None,
     ) -> None:
         self._config = config
         self._engine = engine
         self._reporter = reporter
         self._launcher = launcher
-        self._differences = differences
+        self._checkout = checkout
         self._workers: dict[Link, _Worker] = {}
         self._idle: list[Link] = []
         self._starting = 0
@@ -145,12 +146,8 @@ class Crew:
         worker.greeted = True
         self._starting -= 1
         problem = hello.error
-        if hello.checkout is not None and (files := self._differences(hello.checkout)):
-            more = f" and {len(files) - 5} more" if len(files) > 5 else ""
-            problem = (
-                f"its checkout differs from this one in {', '.join(files[:5])}{more}. "
-                "Bring it to the same commit, with the same uncommitted changes"
-            )
+        if self._checkout is not None and hello.checkout is not None:
+            problem = self._checkout.difference(hello.checkout)
         if problem:
             self._note_trouble(f"worker {link.id} was not used: {problem}")
             self._launcher.retire(link)
@@ -166,6 +163,9 @@ class Crew:
             self._engine.job_ended(task, done.end)
 
     def _on_message(self, link: Link, number: int, message: Message) -> None:
+        if self._checkout is not None and link.remote and isinstance(message, OpenCall | Recall):
+            # It sees the project as it was when the checkouts were compared, whatever its clock says.
+            message.watch = replace(message.watch, since=self._checkout.taken)
         try:
             reply = self._engine.desk.handle(message)
         except (WorkflowError, CutOff) as error:

@@ -16,6 +16,7 @@ from pytest_dynworkflow.engine.engine import Engine
 from pytest_dynworkflow.fixtures.context import Station
 from pytest_dynworkflow.glue import options, pytest_internals, targets
 from pytest_dynworkflow.glue.assembly import assemble
+from pytest_dynworkflow.glue.checkout import Checkout
 from pytest_dynworkflow.glue.collection import Collection
 from pytest_dynworkflow.glue.crew import Crew, Launcher
 from pytest_dynworkflow.glue.fork_safety import why_not_fork
@@ -63,7 +64,6 @@ class Running:
         forks = settings.workers and not settings.plan
         self._why_not_fork = why_not_fork(config) if forks else ""
         self._engine: Engine | None = None
-        self._checkout: dict[str, str] = {}
 
     def pytest_report_collectionfinish(self) -> list[str]:
         runs = [workflow.run for workflow in self._workflows]
@@ -130,15 +130,15 @@ class Running:
             self._engine = engine
             reporter = Reporter(session, self._collection, self._mask)
             engine.start(item.nodeid for item in self._ordinary)
-            if any(map(is_remote, config.getoption("tx", []))):
-                self._checkout = self._project.digest()  # before any edit lands
+            remote = any(map(is_remote, config.getoption("tx", [])))
+            checkout = Checkout(self._project) if remote else None
             self._watch(stack, engine, view, runs)
             loop = Loop(session, engine, reporter, inbox)
             if launcher is None:
                 station = Station(self._project, self._roster, LocalLine(engine, inbox))
                 loop.run_here(ItemRunner(session, self._collection, station))
             else:
-                loop.run_with(Crew(config, engine, reporter, launcher, self._differences))
+                loop.run_with(Crew(config, engine, reporter, launcher, checkout))
         if engine.error:
             raise engine.error
         for flow in engine.flows:
@@ -209,10 +209,6 @@ class Running:
         self._config.hook.pytest_dynworkflow_call(
             item=item, call=call, prompt=prompt, answer=answer
         )
-
-    def _differences(self, theirs: dict[str, str]) -> list[str]:
-        paths = self._checkout.keys() | theirs.keys()
-        return sorted(path for path in paths if self._checkout.get(path) != theirs.get(path))
 
     def _ordinary_tests(
         self, items: list[pytest.Item], ours: set[pytest.Item]
