@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import hashlib
 import json
 import os
 import shutil
+import sys
 import tempfile
 import threading
 from abc import ABC, abstractmethod
@@ -15,6 +17,7 @@ from typing import ClassVar
 
 from pytest_dynworkflow.agents.clis.call import Call, Launch, Unsafe
 from pytest_dynworkflow.agents.clis.failures import refuses_schema
+from pytest_dynworkflow.agents.clis.spool import Spool
 from pytest_dynworkflow.agents.clis.transcript import MALFORMED, Transcript
 from pytest_dynworkflow.agents.preset import OnActivity, Traits
 from pytest_dynworkflow.agents.schema_forms import NativeForm, Schema, with_schema
@@ -119,19 +122,24 @@ class CliPreset(ABC):
 
     def _run_alone(self, call: Call) -> Reply:
         launch, transcript = self.launch(call), call.transcript
-        try:
-            done = run_process(
-                [call.binary, *launch.arguments],
-                cwd=call.cwd,
-                env=call.env | launch.env,
-                timeout=call.request.timeout,
-                stdin=launch.stdin.encode("utf-8", "replace"),
-                cancel=call.cancel,
-                on_line=transcript.feed_line,
-                on_stderr_line=transcript.feed_log,
-            )
-        finally:
-            self.after_exit(call)
+        argv = [call.binary, *launch.arguments]
+        run = functools.partial(
+            run_process,
+            cwd=call.cwd,
+            env=call.env | launch.env,
+            timeout=call.request.timeout,
+            stdin=launch.stdin.encode("utf-8", "replace"),
+            cancel=call.cancel,
+            on_line=transcript.feed_line,
+            on_stderr_line=transcript.feed_log,
+        )
+        if launch.exits_early and sys.platform != "win32":
+            with Spool(self.scratch() / f"output-{id(call)}", transcript.feed_line) as spool:
+                done = run(spool.redirect(argv))
+            done = dataclasses.replace(done, stdout=bytes(spool.data))
+        else:
+            done = run(argv)
+        self.after_exit(call)
         stdout, stderr = (data.decode("utf-8", "replace") for data in (done.stdout, done.stderr))
         if (
             done.ended == "exit"

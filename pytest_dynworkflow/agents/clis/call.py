@@ -67,6 +67,8 @@ class Launch:
     stdin: str
     env: dict[str, str] = field(default_factory=dict)
     """Set on top of the call's."""
+    exits_early: bool = False
+    """It does not wait for a pipe to drain, and so loses the end of a long answer."""
 
 
 class Unsafe(Exception):

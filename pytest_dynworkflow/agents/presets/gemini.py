@@ -21,8 +21,6 @@ _ATTACHMENT = re.compile(r"(?<!\\)@(?=[^\s])")
 _DOTENV_NAME = re.compile(r"[\s\ufeff]*(?:export[\s\ufeff]+)?([A-Za-z0-9_.-]+)")
 _INSTRUCTIONS = "GEMINI.md"
 _REFUSALS = ("tool_not_registered", "policy_violation", "path_not_in_workspace")
-# It exits without waiting for its output to drain, which loses all past a pipe's 64 KB.
-_BLOCKING_STDOUT = "process.stdout._handle?.setBlocking?.(true);"
 _POLICY = """\
 [[rule]]
 toolName = "*"
@@ -133,17 +131,17 @@ class Gemini(CliPreset):
             *option("--model", spec.model),
             *spec.args,
         ]
-        preload = json.dumps(self.file_with(_BLOCKING_STDOUT, ".cjs"), ensure_ascii=False)
         env = {
             **dict.fromkeys(_dotenv_names(call) - call.env.keys(), ""),
             # It reads settings before `--skip-trust` applies, and so leaves out the repository's.
             "GEMINI_CLI_TRUST_WORKSPACE": "false",
             "GEMINI_CLI_NO_RELAUNCH": "true",
-            "NODE_OPTIONS": f"{call.env.get('NODE_OPTIONS', '')} --require {preload}",
         }
         if spec.system_prompt:
             env["GEMINI_SYSTEM_MD"] = self.file_with(spec.system_prompt, ".md")
-        return Launch(arguments, _ATTACHMENT.sub(r"\\@", as_text(call.prompt)), env)
+        return Launch(
+            arguments, _ATTACHMENT.sub(r"\\@", as_text(call.prompt)), env, exits_early=True
+        )
 
 
 def _dotenv_names(call: Call) -> set[str]:

@@ -110,7 +110,8 @@ class Opencode(CliPreset):
             *option("--variant", spec.effort),
             *spec.args,
         ]
-        return Launch(arguments, call.prompt, {**_ENV, _CONFIG: json.dumps(self._config(call))})
+        env = {**_ENV, _CONFIG: json.dumps(self._config(call))}
+        return Launch(arguments, call.prompt, env, exits_early=True)
 
     def _config(self, call: Call) -> Event:
         """An agent of our own, because an agent's rules come after all of the user's."""
