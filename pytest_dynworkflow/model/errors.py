@@ -24,6 +24,11 @@ class AgentError(ItemError):
 class GateError(ItemError, AssertionError):
     """The work itself was found wanting, as by a failed assert: `--lf` asks for it afresh."""
 
+    @property
+    def reason(self) -> str:
+        """The first line. It holds no output of a command, so a later prompt can quote it."""
+        return str(self).partition("\n")[0]
+
 
 # The next three are no `Exception`, so that a step's `except Exception` lets them through.
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sysconfig
 from pathlib import Path
 
 from pytest_dynworkflow.workspaces import redirect
@@ -54,7 +55,10 @@ class Slot:
             if str(self._source.root) in os.environ.get(name, "")
         }
         python_path = env.get("PYTHONPATH", os.environ.get("PYTHONPATH"))
+        # So `python` and `pytest` are found when their environment was never activated.
+        path = [env.get("PATH", os.environ.get("PATH", os.defpath)), sysconfig.get_path("scripts")]
         return env | {
+            "PATH": os.pathsep.join(path),
             "PYTHONPATH": os.pathsep.join(filter(None, [str(self._site), python_path])),
             # Bytecode is judged by size and whole seconds, so a quick edit can hide behind it.
             "PYTHONDONTWRITEBYTECODE": "1",
