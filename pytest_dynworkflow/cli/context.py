@@ -1,0 +1,95 @@
+"""The project and its settings, as a pytest run started in this folder would see them."""
+
+from __future__ import annotations
+
+import argparse
+import io
+from contextlib import redirect_stderr
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_dynworkflow.glue import targets
+from pytest_dynworkflow.model.errors import SetupError
+from pytest_dynworkflow.reports.status import read_status
+
+_OPTIONS = {
+    "rootdir": "DIR",
+    "wf-agent": "NAME",
+    "wf-agents": "FILE",
+    "wf-baseline": "FILE",
+    "wf-journal": "PATH",
+}
+# The project's own plugins need not be installed beside this command.
+_ONLY_OURS = ["--disable-plugin-autoload", "-pxdist", "-pdynworkflow", "-orequired_plugins="]
+
+
+class _Configured(Exception):
+    def __init__(self, config: pytest.Config) -> None:
+        self.config = config
+
+
+class _Probe:
+    """Stops pytest once it has read its settings, before it imports any of the project."""
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Any:
+        vars(early_config.option).update(vars(early_config.known_args_namespace))
+        early_config.args = []
+        raise _Configured(early_config)
+        yield
+
+
+def add_pytest_options(parser: argparse.ArgumentParser, *names: str) -> None:
+    for name in ("rootdir", *names):
+        parser.add_argument(f"--{name}", dest=name, metavar=_OPTIONS[name], help="as for pytest")
+
+
+def add_workflow_argument(parser: argparse.ArgumentParser, default: str) -> None:
+    parser.add_argument("workflow", nargs="?", help=f"its file or name (default: {default})")
+
+
+def read_config(arguments: argparse.Namespace) -> pytest.Config:
+    given = vars(arguments)
+    words = [f"--{name}={given[name]}" for name in _OPTIONS if given.get(name)]
+    if (workflow := given.get("workflow")) and Path(workflow).is_file():
+        words.append(str(Path(workflow).absolute()))
+    try:
+        return _probe(words)
+    except ImportError:  # addopts has `-p` with one of the project's own plugins
+        return _probe([*words, "-oaddopts="])
+
+
+def _probe(words: list[str]) -> pytest.Config:
+    with redirect_stderr(io.StringIO()) as complaint:
+        try:
+            pytest.main([*_ONLY_OURS, *words], plugins=[_Probe()])
+        except _Configured as configured:
+            return configured.config
+    raise SetupError(complaint.getvalue().strip().removeprefix("ERROR: "))
+
+
+def project_root(config: pytest.Config) -> Path:
+    return targets.of(config).root
+
+
+def last_run(root: Path, workflow: str | None) -> dict[str, Any]:
+    """The status of the newest run, which has to be over."""
+    runs = read_status(root, workflow)
+    if not runs:
+        known = ", ".join(run["workflow"] for run in read_status(root, None))
+        raise SetupError(
+            f"no run of {workflow!r} in {root}; these have run: {known}"
+            if known
+            else f"no run yet in {root}; start one with pytest workflows/NAME.py"
+        )
+    run = max(runs, key=lambda run: run["started"])
+    if run["state"] == "running":
+        raise SetupError(f"{run['workflow']} is still running; follow it with `dynworkflow status`")
+    if run["state"] == "dead":
+        raise SetupError(
+            f"the last run of {run['workflow']} was killed before it wrote its reports; "
+            "run the same command again to continue it"
+        )
+    return run

@@ -1,0 +1,66 @@
+"""What is known about this installation: its data, its origin, and the programs near it."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import sys
+import sysconfig
+from contextlib import suppress
+from importlib.metadata import distribution
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from pytest_dynworkflow.agents.catalog import CLI_PRESETS
+from pytest_dynworkflow.agents.roster import Roster
+from pytest_dynworkflow.model.calls import AgentSpec
+from pytest_dynworkflow.model.errors import SetupError
+
+_PACKAGE = Path(__file__).parent.parent
+
+
+def _data(in_wheel: str, in_checkout: str) -> Path:
+    packaged = _PACKAGE / "data" / in_wheel
+    return packaged if packaged.is_dir() else _PACKAGE.parent / in_checkout
+
+
+def examples() -> dict[str, Path]:
+    paths = sorted(_data("examples", "example_workflows").glob("[a-z]*.py"))
+    return {path.stem: path for path in paths if path.name != "conftest.py"}
+
+
+def skill_folder() -> Path:
+    return _data("skill", "skills/pytest-dynworkflow")
+
+
+def source() -> str | None:
+    """What `pip install` takes to install this again, if the installer recorded it."""
+    record = json.loads(distribution("pytest-dynworkflow").read_text("direct_url.json") or "{}")
+    url: str | None = record.get("url")
+    if url is None:
+        return None
+    subfolder = record.get("subdirectory", "")
+    if vcs := record.get("vcs_info"):
+        url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
+    elif url.startswith("file:"):
+        path = Path(url2pathname(urlsplit(url).path), subfolder)
+        return str(path) if path.exists() else None
+    return f"{url}#subdirectory={subfolder}" if subfolder else url
+
+
+def pytest_command() -> list[str]:
+    """The pytest that has this plugin, which need not be the one on PATH."""
+    ours = shutil.which("pytest", path=sysconfig.get_path("scripts"))
+    if ours is None:
+        return [sys.executable, "-m", "pytest"]
+    return ["pytest" if ours == shutil.which("pytest") else ours]
+
+
+def installed_clis(root: Path) -> dict[str, AgentSpec]:
+    """In the order in which a role with no entry looks for them."""
+    roster, found = Roster(root, root, {}, None), {}
+    for name in CLI_PRESETS:
+        with suppress(SetupError):
+            found[name] = roster.named(name)
+    return found

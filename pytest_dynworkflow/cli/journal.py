@@ -1,0 +1,60 @@
+"""Drop old answers from the journal, or add those of other journals."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+import pytest
+
+from pytest_dynworkflow.cli import context
+from pytest_dynworkflow.glue import options
+from pytest_dynworkflow.journal import store
+from pytest_dynworkflow.model.errors import SetupError
+from pytest_dynworkflow.reports.text import counted
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(metavar="ACTION", required=True)
+    pruning = actions.add_parser("prune", help="drop the answers that no run has used for a while")
+    text = "keep those used in the last N days (default: 30; 0 keeps none)"
+    pruning.add_argument("--days", type=int, default=30, metavar="N", help=text)
+    pruning.set_defaults(run=prune)
+    merging = actions.add_parser("merge", help="add other journals, such as those of shards")
+    text = "a journal's file, or a folder with journals anywhere below it"
+    merging.add_argument("sources", nargs="+", type=Path, metavar="SOURCE", help=text)
+    merging.set_defaults(run=merge)
+    for action in (pruning, merging):
+        context.add_pytest_options(action, "wf-journal")
+
+
+def prune(arguments: argparse.Namespace) -> int:
+    if not 0 <= arguments.days <= 100_000:
+        raise SetupError(f"--days needs a number from 0 to 100000; got {arguments.days}")
+    path = _journal(context.read_config(arguments))
+    dropped = counted(store.prune(path, unused_days=arguments.days), "answer")
+    print(f"Dropped {dropped} from {path}; {store.count_answers(path)} left.")
+    return 0
+
+
+def merge(arguments: argparse.Namespace) -> int:
+    config = context.read_config(arguments)
+    path, cache = _journal(config), options.cache_folder(config)
+    sources = [
+        file
+        for source in arguments.sources
+        for file in sorted(source.rglob("journal.sqlite")) or [source]
+    ]
+    new_cache = cache if cache and path.is_relative_to(cache) and not cache.exists() else None
+    added = counted(store.merge(path, sources), "answer")
+    if new_cache:  # pytest hides its cache from git only if it makes the folder itself
+        (new_cache / ".gitignore").write_text("*\n", encoding="utf-8")
+    print(f"Added {added} from {counted(len(sources), 'journal')} to {path}.")
+    return 0
+
+
+def _journal(config: pytest.Config) -> Path:
+    path = options.journal_path(config)
+    if path is None:
+        raise SetupError("pytest's cache is off here; name the journal with --wf-journal PATH")
+    return path

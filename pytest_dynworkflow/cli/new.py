@@ -1,0 +1,115 @@
+"""Write workflows/NAME.py and an agents.json. With no name, list the examples."""
+
+from __future__ import annotations
+
+import argparse
+import ast
+import json
+import os
+import re
+import sys
+from pathlib import Path
+
+from pytest_dynworkflow.agents.config import DEFAULT_FILE
+from pytest_dynworkflow.agents.settings import choices_after
+from pytest_dynworkflow.cli import context, installation
+from pytest_dynworkflow.glue import options
+from pytest_dynworkflow.model.errors import SetupError
+from pytest_dynworkflow.reports.text import command_line
+
+_MINIMAL = '''\
+"""Ask one question about each file, and put the answers in a table."""
+
+from pydantic import BaseModel
+
+from pytest_dynworkflow import Results, each, files, gather, param
+
+QUESTION = param("question", "What is this file for? Answer in one sentence.")
+
+
+class Answer(BaseModel):
+    file: str
+    text: str
+
+
+@each(file=files(*param("glob", ["**/*"]), exclude=[".*/**", "workflows/**"]))
+def ask(file: str, agent) -> Answer:
+    return Answer(file=file, text=agent("reader", f"{QUESTION}\\nFile: {file}", inputs=[file]))
+
+
+@gather(answers=ask)
+def summary(answers: Results[Answer], report):
+    report.table(QUESTION, [answer.model_dump() for answer in answers])
+'''
+# pytest imports a workflow by its file's name, so these would be mistaken for another module.
+_TAKEN = {*sys.stdlib_module_names, "conftest", "git", "py", "pydantic", "pytest", "xdist"}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", nargs="?", help="an example's name, or your own for a minimal one")
+    parser.add_argument("--from", dest="example", help="start from this example")
+    context.add_pytest_options(parser)
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    examples = installation.examples()
+    name = (arguments.name or arguments.example or "").removeprefix("workflows/")
+    name = name.removesuffix(".py")
+    if not name:
+        _list(examples)
+        return 0
+    if not re.fullmatch(r"[^\W\d][\w-]*", name):
+        raise SetupError(f"{name!r} cannot name a workflow; use letters, digits and _, as in audit")
+    if name in _TAKEN:
+        raise SetupError(f"Python already has a module {name!r}; try {name}_workflow")
+    example = (arguments.example or name).removesuffix(".py").replace("-", "_")
+    if arguments.example and example not in examples:
+        raise SetupError(f"no example {example!r}; {choices_after(example, examples, 'examples')}")
+    config = context.read_config(arguments)
+    root = context.project_root(config)
+    path = root / "workflows" / f"{name}.py"
+    shown = os.path.relpath(path)
+    if not _create(path, examples[example].read_bytes() if example in examples else _MINIMAL):
+        raise SetupError(f"{shown} exists, and is left as it is; choose another name")
+    if example in examples:
+        print(f"Wrote {shown} from the example {example}.")
+    else:
+        print(f"Wrote {shown}, a minimal workflow. `dynworkflow new` lists the examples.")
+    print(_write_agents(root, options.agents_file(config) or root / DEFAULT_FILE))
+    command = command_line([*installation.pytest_command(), shown])
+    print(f"\nPlan:      {command} --wf-plan")
+    print(f"Rehearse:  {command} --wf-agent fake")
+    print(f"Run:       {command} -n 8 --wf-max-calls 100")
+    return 0
+
+
+def _list(examples: dict[str, Path]) -> None:
+    width = max(map(len, examples), default=0)
+    for name, path in examples.items():
+        summary = (ast.get_docstring(ast.parse(path.read_bytes())) or "").partition("\n")[0]
+        print(f"{name:{width}}  {summary}")
+    print("\n`dynworkflow new NAME` copies one. Any other name gives a minimal workflow.")
+
+
+def _write_agents(root: Path, file: Path) -> str:
+    shown = os.path.relpath(file)
+    if os.path.lexists(file):
+        return f"Kept {shown}."
+    clis = list(installation.installed_clis(root))
+    if not clis:
+        return "No agent CLI is on PATH; `dynworkflow doctor` says how to install one."
+    agents = {"default": clis[0]} | {name: name for name in clis[1:]}
+    _create(file, json.dumps({"agents": agents}, indent=2) + "\n")
+    return f"Wrote {shown}: {clis[0]} plays every role."
+
+
+def _create(path: Path, content: str | bytes) -> bool:
+    """False if something is there already."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with path.open("xb") as file:
+            file.write(content.encode("utf-8") if isinstance(content, str) else content)
+    except FileExistsError:
+        return False
+    return True

@@ -1,0 +1,44 @@
+"""Take back the edits of the last run that made any."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from pytest_dynworkflow.cli import context
+from pytest_dynworkflow.model.errors import SetupError
+from pytest_dynworkflow.reports.status import read_status
+from pytest_dynworkflow.reports.text import counted, for_terminal
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    context.add_workflow_argument(parser, "any")
+    parser.add_argument("--run", dest="run_id", metavar="ID", help="an earlier run, by its id")
+    context.add_pytest_options(parser)
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from pytest_dynworkflow.workspaces.undo import undo
+
+    root = context.project_root(context.read_config(arguments))
+    runs = read_status(root, arguments.workflow)
+    if runs and runs[0]["state"] == "running":
+        raise SetupError(f"{runs[0]['workflow']} is still running; stop it or let it end first")
+    workflow = arguments.workflow
+    if workflow:
+        path = Path(workflow).resolve()
+        if path.is_file() and path.is_relative_to(root):
+            workflow = path.relative_to(root).as_posix()
+        elif runs:
+            workflow = runs[0]["workflow"]
+    result = undo(root, workflow, arguments.run_id)
+    restored = counted(len(result.restored), "file")
+    lines = [f"Restored {restored} from before {result.workflow} (run {result.run_id})."]
+    lines += [f"  {file}" for file in result.restored]
+    lines += [
+        f"Kept the edit of {item}, because these have changed since: {', '.join(files)}"
+        for item, files in result.refused.items()
+    ]
+    print(*(for_terminal(line, 2000) for line in lines), sep="\n")
+    return 1 if result.refused else 0
