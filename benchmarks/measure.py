@@ -1,0 +1,117 @@
+"""Timing whole commands, start-up included."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import textwrap
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+PEERS = Path(__file__).parent / "peers"
+PYTEST = [sys.executable, "-m", "pytest", "-q"]
+OURS = [*PYTEST, "workflows/flow.py", "--wf-max-calls=1000000"]
+STOCK = [*PYTEST, "-p", "no:dynworkflow", "test_stock.py"]
+
+
+@dataclass
+class Measured:
+    seconds: float
+    tree_mb: float = 0.0
+    """Peak PSS of all its processes."""
+    first_mb: float = 0.0
+    """Peak RSS of the process that was started."""
+
+
+def run(command, cwd, *, env=None, memory=False, limit=None):
+    """Reading PSS slows the command down, so time and memory come from separate runs."""
+    peak = Measured(0.0)
+    with tempfile.TemporaryFile() as output:
+        started = time.perf_counter()
+        shell = isinstance(command, str)
+        process = psutil.Popen(command, cwd=cwd, env=env, shell=shell, stdout=output, stderr=output)
+        while memory and process.poll() is None:
+            _sample(process, peak)
+            time.sleep(0.2)
+        try:
+            process.communicate(timeout=limit)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()
+            return Measured(float("inf"))
+        peak.seconds = time.perf_counter() - started
+        output.seek(0)
+        assert not process.returncode, f"{command} failed:\n{output.read().decode()[-3000:]}"
+    return peak
+
+
+def _sample(process, peak):
+    total = 0
+    with suppress(psutil.Error):
+        peak.first_mb = max(peak.first_mb, process.memory_info().rss / 2**20)
+        for each in (process, *process.children(recursive=True)):
+            with suppress(psutil.Error):
+                total += each.memory_full_info().pss
+    peak.tree_mb = max(peak.tree_mb, total / 2**20)
+
+
+def side_by_side(contenders, repeats):
+    """Median seconds of each. They take turns, so that a slow spell of the machine hits all."""
+    times = {name: [] for name in contenders}
+    for _ in range(repeats):
+        for name, contender in contenders.items():
+            if float("inf") not in times[name]:
+                times[name].append(contender().seconds)
+    return {name: statistics.median_high(seconds) for name, seconds in times.items()}
+
+
+def cells(times, limit=None):
+    """Each peer's time, with how many times as long as ours that is."""
+    ours = times["ours"]
+    return {
+        name: f"{seconds:.2f} s"
+        if name == "ours"
+        else f"over {limit} s (>{limit / ours:.1f}x)"
+        if seconds == float("inf")
+        else f"{seconds:.2f} s ({seconds / ours:.2f}x)"
+        for name, seconds in times.items()
+    }
+
+
+class Repository:
+    def __init__(self, root, files, workflow, agent=None):
+        self.root = root
+        written = {
+            **files,
+            "pytest.ini": "[pytest]\n",
+            ".gitignore": "__pycache__/\n*.sqlite*\n",
+            "workflows/flow.py": textwrap.dedent(workflow),
+            ".dynamic-workflows/agents.json": json.dumps({"agents": {"default": agent or "fake"}}),
+        }
+        for name, text in written.items():
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            (root / name).write_text(text, encoding="utf-8")
+        # git has to reread files that are as new as its index.
+        for name in written:
+            os.utime(root / name, (time.time() - 60,) * 2)
+        identity = "-c user.name=benchmark -c user.email=benchmark@example.invalid -c gc.auto=0"
+        run(f"git init -q && git add -A && git {identity} commit -qm start", root)
+
+    def forget(self):
+        run("rm -rf .pytest_cache .dynamic-workflows/runs *.sqlite* && sync", self.root)
+
+    def first_run(self, command, **options):
+        self.forget()
+        return run(command, self.root, **options)
+
+    def calls(self):
+        """How many requests the last run made, so that no figure is of work that was skipped."""
+        events = self.root / ".dynamic-workflows" / "runs" / "flow" / "events.jsonl"
+        with events.open(encoding="utf-8") as lines:
+            return sum(json.loads(line)["event"] == "attempt" for line in lines)

@@ -1,0 +1,135 @@
+"""The real agent CLIs, against a scripted model on loopback."""
+
+import json
+import shlex
+import shutil
+import sys
+from contextlib import closing, contextmanager
+
+from benchmarks.measure import OURS, PEERS, Repository, cells, run, side_by_side
+from pytest_dynworkflow.agents import catalog
+from pytest_dynworkflow.agents.clis.call import Call
+from pytest_dynworkflow.agents.presets import codex, copilot
+from pytest_dynworkflow.model.calls import AgentSpec, Request
+from pytest_dynworkflow.processes.cancel import Cancel
+from tests.support.cli_homes import CLIS, WARM_CLIS, prepare
+from tests.support.model_server import ModelServer
+
+WORKFLOW = """
+    from pytest_dynworkflow import each, files
+
+    @each(file=files("src/*"))
+    def review(file, agent):
+        return agent("reviewer", f"Review {file}")
+"""
+PLAIN = {
+    "claude": "-p --output-format json",
+    "codex": "exec --json",
+    "copilot": "--output-format json",
+    "pi": "-p --mode json",
+    "gemini": "-o json --skip-trust",
+    "opencode": "run --format json --title call",
+}
+
+
+class Contest:
+    """One CLI on one repository, as we, xargs and a bare client drive it, with the same flags."""
+
+    def __init__(self, cli, folder, calls, server, preset):
+        self.cli, self.calls, self.server = cli, calls, server
+        self.env = prepare(cli, server.url, folder / "home")
+        files = {f"src/{n}.txt": f"file {n}\n" for n in range(calls)}
+        self.repository = Repository(
+            folder / "project", files, WORKFLOW, {"preset": cli, "env": self.env}
+        )
+        root, self.binary = str(self.repository.root), shutil.which(cli)
+        request = Request(AgentSpec(cli, cli), "", root, 60)
+        transcript = preset.transcript(root, root)
+        self.preset, self.setup = preset, folder / "setup.json"
+        self.call = Call(request, self.binary, root, self.env, "", None, Cancel(), transcript)
+
+    def plain(self):
+        """With the CLI's default flags. It also unpacks what a first run has to."""
+        command = f"echo Review src/0.txt | {self.binary} {PLAIN[self.cli]}"
+        return run(command, self.repository.root, env=self.env)
+
+    def ours(self, width, **options):
+        self.repository.forget()
+        return self._counted([*OURS, f"-n{width}"], **options)
+
+    def xargs(self, width, **options):
+        launch = self.preset.launch(self.call)
+        one = f'echo "Review $0" | {shlex.join([self.binary, *launch.arguments])}'
+        command = f"find src -type f | xargs -P{width} -n1 sh -c {shlex.quote(one)}"
+        return self._counted(command, env=self.env | launch.env, **options)
+
+    def bare(self, width):
+        mode = self.preset.warm_mode(self.call)
+        session = copilot._session(self.call) if self.cli == "copilot" else {}
+        if self.cli == "codex":
+            session = {"cwd": self.call.cwd, "ephemeral": True, "sandbox": "read-only"}
+            session |= {"approvalPolicy": "never", "config": codex._call_settings(self.call)}
+        setup = {"cli": self.cli, "argv": [self.binary, *mode.arguments], "env": mode.env}
+        self.setup.write_text(json.dumps({**setup, "session": session}), encoding="utf-8")
+        client = PEERS / "bare_client.py"
+        return self._counted([sys.executable, client, self.setup, str(self.calls), str(width)])
+
+    def requests(self):
+        return [request for request in self.server.requests if request.protocol]
+
+    def _counted(self, command, **options):
+        self.server.requests.clear()
+        measured = run(command, self.repository.root, **options)
+        assert len(self.requests()) == self.calls, f"{len(self.requests())} requests by {command}"
+        return measured
+
+
+@contextmanager
+def contest(cli, folder, calls, delay=0.0):
+    with ModelServer([{"text": "ok"}]) as server, closing(catalog.preset_class(cli)()) as preset:
+        made = Contest(cli, folder / cli, calls, server, preset)
+        made.plain()
+        server.script = [{"text": "ok", "delay": delay}]
+        yield made
+
+
+def _race(folder, calls, delay):
+    for cli in WARM_CLIS:
+        with contest(cli, folder, calls, delay) as one:
+            contenders = {
+                "ours": lambda: one.ours(8),
+                "xargs -P": lambda: one.xargs(8),
+                "bare client": lambda: one.bare(8),
+            }
+            yield {"CLI": cli, **cells(side_by_side(contenders, 1))}
+
+
+def instant_model(folder):
+    return _race(folder, 500, 0.0)
+
+
+def slow_model(folder):
+    return _race(folder, 64, 5.0)
+
+
+def memory(folder):
+    with contest("copilot", folder, 64, delay=20.0) as one:
+        ours, xargs = (side(32, memory=True).tree_mb for side in (one.ours, one.xargs))
+    yield {
+        "CLI": "copilot",
+        "ours": f"{ours:.0f} MB",
+        "xargs -P": f"{xargs:.0f} MB ({xargs / ours:.1f}x)",
+    }
+
+
+def request_size(folder):
+    for cli in CLIS:
+        with contest(cli, folder, 1) as one:
+            default = len(one.requests()[0].text.encode())
+            one.ours(0)
+            ours = len(one.requests()[0].text.encode())
+        sizes = {"CLI's default": f"{default / 1000:.1f} KB", "ours": f"{ours / 1000:.1f} KB"}
+        yield {"CLI": cli, **sizes, "share": f"{ours / default:.0%}"}
+
+
+SECTIONS = (instant_model, slow_model, memory, request_size)
