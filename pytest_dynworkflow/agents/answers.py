@@ -9,8 +9,6 @@ import json
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
-import pydantic
-
 from pytest_dynworkflow.agents.extraction import Found, InvalidAnswer, find_json
 from pytest_dynworkflow.model.errors import SetupError
 
@@ -80,6 +78,8 @@ def _from_hashable_type(schema: Hashable, spelling: str) -> AnswerType:
 
 
 def _from_type(schema: Any) -> AnswerType:
+    import pydantic
+
     advice = "give a type such as list[Finding], or a JSON Schema as a dict"
     if isinstance(schema, str | list | tuple | bool | int | pydantic.BaseModel):
         raise SetupError(f"invalid schema {schema!r:.80}: {advice}")

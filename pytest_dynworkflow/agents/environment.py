@@ -51,6 +51,6 @@ def child_environment(spec: AgentSpec) -> dict[str, str]:
 
 def billing_variables(spec: AgentSpec) -> list[str]:
     """The variables in force that switch this CLI from a subscription to pay-per-use."""
-    billing = name_pattern(traits_of(spec.preset).billing_variables).match
-    env = child_environment(spec)
-    return sorted(name for name, value in env.items() if value and billing(name))
+    names = traits_of(spec.preset).billing_variables
+    env = child_environment(spec) if names else {}
+    return sorted(name for name, value in env.items() if value and name_pattern(names).match(name))

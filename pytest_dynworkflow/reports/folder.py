@@ -218,7 +218,9 @@ class RunFolder:
         if not self._usable:
             return None
         try:
-            (self.path / name).write_bytes(data)
+            # Twice for each call, where pathlib would cost as much as the write.
+            with open(f"{self.path}/{name}", "wb") as file:  # noqa: PTH123
+                file.write(data)
         except OSError as error:
             self._failed(error)
             return None
