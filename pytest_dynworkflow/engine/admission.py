@@ -17,8 +17,10 @@ _FIRST_PAUSE = 1.0
 _MAX_PAUSES = 7
 # A provider that asks for a longer wait has in effect run out of quota.
 _LONGEST_WAIT = 300.0
+_YEAR = 365 * 86_400.0
 _FIRST_PATIENCE = 4
 _MAX_PATIENCE = 64
+ITEM_ENDED = "its item has ended"
 
 
 @dataclass
@@ -28,6 +30,7 @@ class _Account:
     running: int = 0
     width: int | None = None
     resume_at: float = 0.0
+    """By the monotonic clock, like the timer that ends the pause."""
     pause_cause: str = ""
     paused_at: float = 0.0
     pauses: int = 0
@@ -45,7 +48,7 @@ class Waiter:
     choices: list[Choice]
     """Empty for a command."""
     grant: Callable[[int], None]
-    refuse: Callable[[str], None] = lambda reason: None
+    refuse: Callable[[str], None]
     note: Callable[[str], None] = lambda reason: None
     alone: bool = False
 
@@ -71,7 +74,12 @@ class Admission:
         self._admit()
 
     def forget(self, job: int) -> None:
-        self._waiting = [waiter for waiter in self._waiting if waiter.job != job]
+        """A thread that outlives its item would else wait for ever, and keep pytest from ending."""
+        if dropped := [waiter for waiter in self._waiting if waiter.job == job]:
+            self._waiting = [waiter for waiter in self._waiting if waiter.job != job]
+            for waiter in dropped:
+                waiter.refuse(ITEM_ENDED)
+            self._admit()
 
     def stop(self, reason: str) -> None:
         """Refuse every further attempt."""
@@ -120,16 +128,17 @@ class Admission:
 
     def _take_in(self, choice: Choice, account: _Account, started: float, failure: Failure) -> None:
         wait = failure.retry_after or 0.0
-        if failure.cause in ("quota", "login", "unknown model") or wait > _LONGEST_WAIT:
+        busy = failure.cause in ("rate limit", "overload")
+        if failure.cause in ("quota", "login", "unknown model") or (busy and wait > _LONGEST_WAIT):
             self._stop_account(choice, account, failure)
-        elif failure.cause in ("rate limit", "overload"):
-            now = time.time()
+        elif busy:
+            now = time.monotonic()
             # Attempts that were under way together tell of one overload, not of several.
             if started > account.paused_at:
                 if account.width is not None and not account.pauses:
                     account.patience = min(2 * account.patience, _MAX_PATIENCE)
                 wait = wait or _FIRST_PAUSE * 2**account.pauses
-                account.paused_at, account.pauses = now, account.pauses + 1
+                account.paused_at, account.pauses = time.time(), account.pauses + 1
             account.width = max(1, min(account.running, account.width or account.running))
             account.successes = 0
             account.pause_cause = failure.cause
@@ -145,7 +154,7 @@ class Admission:
         if account.stopped:
             return
         account.stopped = f"{choice.info.name} stopped ({failure.cause}): {failure.message:.300}"
-        if failure.retry_after:
+        if failure.retry_after and failure.retry_after < _YEAR:
             reset = time.localtime(time.time() + failure.retry_after)
             account.stopped += f"; it resets at {time.strftime('%Y-%m-%d %H:%M %Z', reset)}"
 
@@ -178,8 +187,8 @@ class Admission:
             waiter.grant(0)
             return ""
         account = accounts[index]
-        if time.time() < account.resume_at:
-            until = time.strftime("%H:%M:%S", time.localtime(account.resume_at))
+        if (left := account.resume_at - time.monotonic()) > 0:
+            until = time.strftime("%H:%M:%S", time.localtime(time.time() + left))
             return f"{account.pause_cause}, until {until}"
         if account.width is not None and account.running >= account.width:
             return f"{account.pause_cause}, {account.width} at a time"

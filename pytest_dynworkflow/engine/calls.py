@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from pytest_dynworkflow.agents.runner import Runner
-from pytest_dynworkflow.engine.admission import Admission, Waiter
+from pytest_dynworkflow.engine.admission import ITEM_ENDED, Admission, Waiter
 from pytest_dynworkflow.engine.flow import Flow, Task
 from pytest_dynworkflow.journal.memory import Lookup
+from pytest_dynworkflow.journal.store import JournalFailed
 from pytest_dynworkflow.model.answers import Answer, CallKey
 from pytest_dynworkflow.model.calls import Reply, Usage
+from pytest_dynworkflow.model.errors import CutOff
 from pytest_dynworkflow.model.messages import EndAttempt, Execute, NextAttempt, OpenCall, Turn
 from pytest_dynworkflow.model.run import Attempt, CallRecord, ItemRecord
 from pytest_dynworkflow.processes.cancel import Cancel
@@ -48,6 +52,7 @@ class Calls:
         self._calls: dict[int, _Call] = {}
         self._runner = Runner()
         self._threads = ThreadPoolExecutor(_MAX_WARM_CALLS, "dynworkflow-call")
+        self._unkept: list[Callable[[], None]] = []
 
     def open(self, task: Task, flow: Flow, opening: OpenCall, fresh: bool) -> Turn | Future[Turn]:
         assert task.node is not None
@@ -70,13 +75,13 @@ class Calls:
         return Turn(record.number) if opening.replay_only else self._request(call, again=False)
 
     def next_attempt(self, message: NextAttempt) -> Future[Turn]:
-        call = self._calls[message.call]
+        call = self._open_call(message.call)
         if message.why:
             call.record.why, call.record.saved = message.why, None
         return self._request(call, again=True)
 
     def execute(self, message: Execute) -> Future[Reply]:
-        call = self._calls[message.call]
+        call = self._open_call(message.call)
         cancel = call.cancel = Cancel()
 
         def run() -> Reply:
@@ -107,9 +112,8 @@ class Calls:
         try:
             if reply.failure is None:
                 answer = Answer(reply.text, _total(record.attempts), message.edit, record.denied)
-                flow.memory.record(
-                    call.lookups[chosen].ticket, answer, message.trace or reply.trace
-                )
+                ticket, trace = call.lookups[chosen].ticket, message.trace or reply.trace
+                self._keep(functools.partial(flow.memory.record, ticket, answer, trace))
         finally:
             prompt = message.prompt or call.opening.prompt
             flow.folder.save_attempt(call.item, record, attempt, prompt, reply)
@@ -138,6 +142,25 @@ class Calls:
                 call.cancel.set()
         self._threads.shutdown()
         self._runner.close()
+
+    def keep_the_rest(self) -> None:
+        """Offer the journal once more the answers that it had no room for."""
+        for record in self._unkept:
+            with suppress(JournalFailed):
+                record()
+
+    def _keep(self, record: Callable[[], None]) -> None:
+        try:
+            record()
+        except JournalFailed as error:
+            self._unkept.append(record)
+            self._admission.stop(str(error))  # before this attempt's end lets another start
+            raise
+
+    def _open_call(self, number: int) -> _Call:
+        if number not in self._calls:
+            raise CutOff(ITEM_ENDED)
+        return self._calls[number]
 
     def _replay(self, call: _Call, answer: Answer) -> Turn:
         record, prompt = call.record, call.opening.prompt

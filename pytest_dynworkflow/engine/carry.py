@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 from pytest_dynworkflow.journal.memory import Kept, Memory
 from pytest_dynworkflow.model import wire
 from pytest_dynworkflow.model.digests import digest
 from pytest_dynworkflow.model.edits import Edit
 from pytest_dynworkflow.model.messages import ItemEnd
 from pytest_dynworkflow.model.run import EditRecord
+from pytest_dynworkflow.project.tree import Project
 from pytest_dynworkflow.workflow.graph import Node, Stage
 
 LANDED = ("applied", "already applied")
 
 
 class Outcomes:
-    def __init__(self, memory: Memory, root: Path, code: str) -> None:
+    def __init__(self, memory: Memory, project: Project, code: str) -> None:
         """`code` is a digest of the workflow's source, settings and agents."""
         self._memory = memory
-        self._root = root
+        self._project = project
         self._code = digest(code, wire.LAYOUT)
         self._fed: dict[Stage, str] = {}
         self.earlier = memory.kept_items()
@@ -68,8 +67,9 @@ class Outcomes:
 
     def _contents(self, edit: Edit | None) -> list[str]:
         """The journal ignores the workflow's own edits, and so cannot tell that one was undone."""
-        paths = [self._root / file for file in edit.files] if edit else []
-        return [digest(path.read_bytes()) if path.is_file() else "" for path in paths]
+        paths = [self._project.root / file for file in edit.files] if edit else []
+        read = self._project.contents.read
+        return [str(p.readlink()) if p.is_symlink() else read(str(p))[0] for p in paths]
 
     def _signature(self, node: Node) -> str:
         stage = node.stage

@@ -7,18 +7,20 @@ from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_dynworkflow.engine.admission import Admission, Waiter
+from pytest_dynworkflow.engine.admission import ITEM_ENDED, Admission, Waiter
 from pytest_dynworkflow.engine.calls import Calls, OnCall, ranked
 from pytest_dynworkflow.engine.flow import Flow, Task
 from pytest_dynworkflow.engine.settings import Settings
 from pytest_dynworkflow.journal.memory import Lookup
-from pytest_dynworkflow.model import messages
+from pytest_dynworkflow.journal.store import JournalFailed
+from pytest_dynworkflow.model import messages, wire
 from pytest_dynworkflow.model.answers import Answer, CallKey
 from pytest_dynworkflow.model.calls import UNTRACED
-from pytest_dynworkflow.model.errors import CutOff
+from pytest_dynworkflow.model.errors import CutOff, ItemError
 from pytest_dynworkflow.model.run import Section
 from pytest_dynworkflow.reports.findings import identify
 from pytest_dynworkflow.workflow.graph import Node
+from pytest_dynworkflow.workflow.limits import MAX_ITEM_RECORDS, MAX_RESULT_BYTES
 
 
 class Desk:
@@ -32,6 +34,8 @@ class Desk:
         self.admission = Admission(settings, self.lock, self.notice)
         self.calls = Calls(self.admission, on_call)
         self._measuring: dict[CallKey, Lookup] = {}
+        self.out_of_order = ""
+        """Why the run can keep nothing more, as on a full disk."""
 
     def notice(self, text: str) -> None:
         for flow in self._flows:
@@ -40,22 +44,21 @@ class Desk:
     def handle(self, message: messages.Message) -> object:
         """The reply, or a Future of it."""
         with self.lock:
-            match message:
-                case messages.EndAttempt():
-                    self.calls.end_attempt(message)
-                case messages.Execute():
-                    return self.calls.execute(message)
-                case messages.NextAttempt():
-                    return self.calls.next_attempt(message)
-                case messages.Activity():
-                    self.calls.activity(message.call, message.text)
-                case messages.AboutJob():
-                    task = self.tasks.get(message.job)
-                    if task and task.flow and task.node:
-                        return self._for_item(task, task.flow, task.node, message)
-                    if isinstance(message, messages.Question):
-                        raise CutOff("its item has ended")
+            try:
+                return self._answer(message)
+            except (JournalFailed, OSError) as error:
+                self.give_up(error)
+            if isinstance(message, messages.Question):
+                raise CutOff(self.out_of_order)
             return None
+
+    def give_up(self, error: JournalFailed | OSError) -> None:
+        """Start no further call, since its answer could not be kept."""
+        advice = "Put that right and rerun; earlier answers are kept."
+        text = f"the run cannot go on: {error}. {advice}" if isinstance(error, OSError) else error
+        with self.lock:
+            self.out_of_order = self.out_of_order or str(text)
+            self.admission.stop(self.out_of_order)
 
     def release(self, task: Task) -> None:
         """Take back all that a task holds."""
@@ -66,7 +69,25 @@ class Desk:
                 self.calls.forget(task.node.record)
             while task.commands:
                 self.admission.command_ended(alone=task.commands.pop())
-            task.ranks = None
+            task.ranks, task.records, task.reported = None, 0, 0
+
+    def _answer(self, message: messages.Message) -> object:
+        match message:
+            case messages.EndAttempt():
+                self.calls.end_attempt(message)
+            case messages.Execute():
+                return self.calls.execute(message)
+            case messages.NextAttempt():
+                return self.calls.next_attempt(message)
+            case messages.Activity():
+                self.calls.activity(message.call, message.text)
+            case messages.AboutJob():
+                task = self.tasks.get(message.job)
+                if task and task.flow and task.node and _has_room(task, message):
+                    return self._for_item(task, task.flow, task.node, message)
+                if isinstance(message, messages.Question):
+                    raise ItemError(task.excess) if task and task.excess else CutOff(ITEM_ENDED)
+        return None
 
     def _for_item(self, task: Task, flow: Flow, node: Node, message: messages.AboutJob) -> object:
         item = node.record
@@ -105,7 +126,7 @@ class Desk:
             case messages.Log(notice=True):
                 flow.notice(message.text)
             case messages.Log():
-                item.progress = message.text[:1000]
+                item.progress = flow.mask(message.text)[:1000]
                 flow.folder.event("log", item=item.name, text=item.progress)
         return None
 
@@ -116,5 +137,30 @@ class Desk:
             task.commands.append(alone)
             taken.set_result(None)
 
-        self.admission.request(Waiter(task.number, [], grant, alone=alone))
+        def refuse(reason: str) -> None:
+            taken.set_exception(CutOff(reason))
+
+        self.admission.request(Waiter(task.number, [], grant, refuse, alone=alone))
         return taken
+
+
+def _has_room(task: Task, message: messages.AboutJob) -> bool:
+    """Whether the item may add to its record, which stays in memory until the run ends."""
+    if isinstance(message, messages.AddSection):
+        task.reported += len(wire.encode(message.section))
+    elif isinstance(message, messages.AddFindings):
+        task.reported += len(wire.encode(message.findings))
+    elif not isinstance(message, messages.OpenCall | messages.TakeMachine):
+        return True
+    task.records += 1
+    if task.records > MAX_ITEM_RECORDS:
+        task.excess = (
+            f"the item makes over {MAX_ITEM_RECORDS:,} calls, commands and report entries; "
+            "does it ever end?"
+        )
+    elif task.reported > MAX_RESULT_BYTES:
+        task.excess = (
+            f"the item adds over {MAX_RESULT_BYTES >> 20} MB to the report; "
+            "keep large data with report.file()"
+        )
+    return not task.excess

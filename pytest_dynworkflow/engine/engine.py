@@ -16,7 +16,7 @@ from pytest_dynworkflow.engine.calls import OnCall
 from pytest_dynworkflow.engine.desk import Desk
 from pytest_dynworkflow.engine.flow import Flow, Task, Workflow
 from pytest_dynworkflow.engine.settings import Settings
-from pytest_dynworkflow.journal.store import Journal
+from pytest_dynworkflow.journal.store import Journal, JournalFailed
 from pytest_dynworkflow.model.edits import Landing
 from pytest_dynworkflow.model.errors import SetupError, WorkflowError
 from pytest_dynworkflow.model.messages import ItemEnd, Job
@@ -107,7 +107,10 @@ class Engine:
                 return task, Job(task.number, task.nodeid)
             record = node.record
             record.status, record.worker, record.started = "running", worker, time.time()
-            flow.memory.begin_item(record.name)
+            try:
+                flow.begin(node)
+            except JournalFailed as error:
+                self.desk.give_up(error)
             flow.folder.event("item", item=record.name, status="running", worker=worker)
         return task, flow.job_for(task, node)
 
@@ -121,15 +124,25 @@ class Engine:
         if flow is None or node is None:
             self.settled.append(task)
             return
+        if self.desk.out_of_order:
+            # An edit must not land while the answer behind it may be lost: a rerun would redo it.
+            end = ItemEnd("not run", self.desk.out_of_order)
+            self._give_up()
+        elif task.excess:
+            end = ItemEnd("failed", task.excess, "error")
         if end.start_over:
             task.rewind = False
             self.run_again(task)
             return
         if end.status == "not run" and not self.halted:
             self.cut_off = self.cut_off or end.reason
-        with self.desk.lock:
-            node.record.seconds = time.time() - (node.record.started or 0.0)
-            landing = flow.take_end(task, node, end)
+        try:
+            with self.desk.lock:
+                node.record.seconds = time.time() - (node.record.started or 0.0)
+                landing = flow.take_end(task, node, end)
+        except (WorkflowError, OSError) as error:
+            self._conclude(task, end, _not_applied(error))
+            return
         if landing is None:
             self._conclude(task, end, None)
             return
@@ -175,16 +188,25 @@ class Engine:
     def stop_landing(self) -> None:
         for flow in self.flows:
             if flow.edits:
-                flow.lander.close(cancel=True)
+                with suppress(OSError):  # the next run removes the copies that are left
+                    flow.lander.close(cancel=True)
 
     def close(self) -> None:
         self.desk.calls.close()
         self.stop_landing()
+        self.desk.calls.keep_the_rest()
         for flow in self.flows:
-            flow.memory.close()
+            try:
+                flow.memory.close()
+            except WorkflowError as error:
+                flow.notice(str(error))
         self.journal.close()
         for notice in self.journal.notices:
             self.desk.notice(notice)
+
+    def _give_up(self) -> None:
+        self.cut_off = self.cut_off or self.desk.out_of_order
+        self.halt(self.desk.out_of_order)
 
     def _stop_calls(self, reason: str) -> None:
         with self.desk.lock:
@@ -196,7 +218,7 @@ class Engine:
         try:
             outcome = landing.result()
         except (WorkflowError, OSError) as error:
-            outcome = Landing("conflict", f"its edit could not be applied: {error}")
+            outcome = _not_applied(error)
         self._conclude(task, end, outcome)
 
     def _conclude(self, task: Task, end: ItemEnd, landing: Landing | None) -> None:
@@ -204,6 +226,9 @@ class Engine:
         try:
             with self.desk.lock:
                 task.flow.conclude(task.node, end, landing)
+        except (JournalFailed, OSError) as error:
+            self.desk.give_up(error)
+            self._give_up()
         except WorkflowError as error:
             self.fail(error)
         self._offer(task.flow, self._settle(task, task.flow, task.node))
@@ -224,8 +249,13 @@ class Engine:
         while waiting:
             node = waiting.popleft()
             task = Task(node.record.nodeid, flow, node)
-            with self.desk.lock:
-                must_run = flow.must_run(node)
+            try:
+                with self.desk.lock:
+                    must_run = flow.must_run(node)
+            except (JournalFailed, OSError) as error:
+                self.desk.give_up(error)
+                self._give_up()
+                must_run = True
             if must_run and not self.halted:
                 self._enqueue(task)
                 continue
@@ -252,3 +282,7 @@ class Engine:
             with suppress(OSError, ValueError):
                 return os.path.getsize(f"{self._root}/{json.loads(value)}") / 1000  # noqa: PTH202
         return 0.0
+
+
+def _not_applied(error: Exception) -> Landing:
+    return Landing("conflict", f"its edit could not be applied: {error}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -21,7 +22,8 @@ from pytest_dynworkflow.model.run import EditRecord, Run, Status
 from pytest_dynworkflow.model.secrets import Mask
 from pytest_dynworkflow.project.tree import Project
 from pytest_dynworkflow.reports.folder import RunFolder
-from pytest_dynworkflow.workflow.graph import Graph, Node
+from pytest_dynworkflow.workflow.graph import Graph, Node, Stage
+from pytest_dynworkflow.workflow.ids import item_name
 from pytest_dynworkflow.workspaces.records import Records
 
 if TYPE_CHECKING:
@@ -58,6 +60,12 @@ class Task:
     ranks: Ranks | None = None
     commands: list[bool] = field(default_factory=list)
     """Its holds on the machine, and whether each is alone."""
+    records: int = 0
+    """How many calls, commands and report entries it has made."""
+    reported: int = 0
+    """The size of those entries."""
+    excess: str = ""
+    """The limit that it went past."""
 
 
 class Flow:
@@ -68,15 +76,18 @@ class Flow:
         self._settings = settings
         self._project = project
         self._journal = journal
-        self._mask = mask
+        self.mask = mask
         self.memory = Memory(journal, project, self.run.workflow, workflow.files)
-        self.outcomes = Outcomes(self.memory, project.root, workflow.code)
-        self.selection.trace_sought({name: k.parent for name, k in self.outcomes.earlier.items()})
+        self.outcomes = Outcomes(self.memory, project, workflow.code)
+        parents = {name: kept.parent for name, kept in self.outcomes.earlier.items()}
+        self.selection.trace_sought(parents)
+        self.graph.earlier_parents = parents
+        self._later: dict[Stage, list[str]] = {}
         self.run.items = self.graph.records
 
     @cached_property
     def folder(self) -> RunFolder:
-        return RunFolder(self.run, self._mask)
+        return RunFolder(self.run, self.mask)
 
     @cached_property
     def lander(self) -> Lander:
@@ -107,10 +118,14 @@ class Flow:
     def new_ranks(self) -> Ranks:
         return Ranks(self._journal.shelf("ranks"))
 
+    def begin(self, node: Node) -> None:
+        record = node.record
+        distrust = self._settings.last_failed and self.outcomes.failed_its_gate(record.name)
+        self.memory.begin_item(record.name, record.parent, distrust=distrust)
+
     def asks_afresh(self, node: Node) -> bool:
-        if self._settings.fresh:
-            return self.selection.matches is None or self.selection.matches(node)
-        return self._settings.last_failed and self.outcomes.failed_its_gate(node.record.name)
+        matches = self.selection.matches
+        return self._settings.fresh and (matches is None or matches(node))
 
     def must_run(self, node: Node) -> bool:
         """Whether a ready item has to run. If not, this gives it its final record."""
@@ -215,14 +230,14 @@ class Flow:
         stage, record = node.stage, node.record
         if stage.kind in ("each", "test"):
             return [record.name]
-        later = {other.name for other in self.graph.stages if stage in other.upstream}
-        names = [name for name in self.outcomes.earlier if name.partition("[")[0] in later]
-        children = {
-            kept.parent: name
-            for name, kept in self.outcomes.earlier.items()
-            if name.partition("[")[0] == stage.name
-        }
-        chain = [record.name]
-        while chain[-1] in children:
-            chain.append(children[chain[-1]])
-        return [*chain, *names]
+        earlier = self.outcomes.earlier
+        if stage not in self._later:
+            steps = {other.name for other in self.graph.stages if stage in other.upstream}
+            self._later[stage] = [name for name in earlier if name.partition("[")[0] in steps]
+        numbers = itertools.count(record.round + 1) if record.round else ()
+        rounds = (item_name(stage.name, str(n), stage.variants[node.variant]) for n in numbers)
+        return [
+            record.name,
+            *itertools.takewhile(earlier.__contains__, rounds),
+            *self._later[stage],
+        ]

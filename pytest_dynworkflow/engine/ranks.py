@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections import Counter, defaultdict
 from typing import TYPE_CHECKING
 
@@ -22,11 +21,14 @@ class Ranks:
     def __init__(self, shelf: Shelf) -> None:
         self._shelf = shelf
         self._taken: defaultdict[str, set[int]] = defaultdict(set)
+        self._lowest_free: Counter[str] = Counter()
         self._seen: Counter[tuple[str, str]] = Counter()
 
     def take(self, call: str, branch: str = "") -> str:
         taken = self._taken[call]
-        rank = next(rank for rank in itertools.count() if rank not in taken)
+        while self._lowest_free[call] in taken:
+            self._lowest_free[call] += 1
+        rank = self._lowest_free[call]
         if branch:
             self._seen[call, branch] += 1
             slot = digest(call, branch, str(self._seen[call, branch]))

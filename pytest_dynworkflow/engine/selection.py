@@ -60,7 +60,8 @@ class Selection:
             return True
         if node.stage.kind == "gather":
             return False
-        if node.parent is not None and node.parent.stage.kind != "once":
-            return True
+        # A parent that is carried over in every shard must not bring its children into each.
+        while node.parent is not None and node.parent.stage.kind not in ("once", "gather"):
+            node = node.parent
         index, count = self.shard
         return zlib.crc32(node.record.name.encode("utf-8", "replace")) % count == index - 1

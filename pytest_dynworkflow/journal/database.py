@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import shutil
 import sqlite3
 import tempfile
@@ -46,6 +47,14 @@ def is_damage(error: BaseException) -> bool:
     return isinstance(error, sqlite3.Error) and str(error).startswith(
         ("no such table", "Could not decode", "unsupported file format")
     )
+
+
+def is_lack_of_space(error: BaseException) -> bool:
+    if isinstance(error, OSError):
+        return error.errno in (errno.ENOSPC, errno.EDQUOT)
+    # SQLite reports an I/O error when it has no room for the index of its log.
+    name = getattr(error, "sqlite_errorname", "")
+    return name in ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE", "SQLITE_IOERR_WRITE")
 
 
 def in_memory() -> sqlite3.Connection:

@@ -43,8 +43,8 @@ class Items:
         self._workflow = workflow
         self._workflow_id = digest(workflow)
 
-    def begin(self, item: str) -> None:
-        head = self._head(item, Kept("running", None, None, 0.0, [], ""))
+    def begin(self, item: str, parent: str | None) -> None:
+        head = self._head(item, Kept("running", None, parent, 0.0, [], ""))
         self._journal.write(
             f"INSERT INTO items VALUES (?, ?, ?, ?, {_RUNNING}, '[]', ?, NULL) ON CONFLICT (id)"
             f" DO UPDATE SET finished = {_RUNNING}, made = excluded.made, used = excluded.used",

@@ -48,6 +48,7 @@ class _OpenItem:
     start: Start
     calls: dict[bytes, Grounds] = field(default_factory=dict)
     paid: bool = False
+    distrusted: frozenset[bytes] = frozenset()
 
 
 class Memory:
@@ -73,6 +74,7 @@ class Memory:
         self._unsettled_answers: list[tuple[Row, int, Grounds]] = []
         self._unsettled_items: list[tuple[str, list[Scope]]] = []
         self._marks: list[Statement] = []
+        self._renewed: set[tuple[bytes, bytes]] = set()
 
     def look_up(self, key: CallKey, watch: Watch, *, fresh: bool = False) -> Lookup:
         with self._lock:
@@ -81,7 +83,10 @@ class Memory:
             self._watcher.expire(urgent=step not in self._steps)
             self._steps.add(step)
             item, call = digest(key.workflow, key.item), key_digest(key)
-            calls = self._item(key.item).calls
+            state = self._item(key.item)
+            calls = state.calls
+            # An item that starts over within a run has had its fresh answers already.
+            fresh = (fresh or call in state.distrusted) and (item, call) not in self._renewed
             outset = self._freshness.begin(watch)
             stored, why = self._find(item, call, outset.names, fresh)
             if stored is not None:
@@ -110,6 +115,8 @@ class Memory:
                 outset, trace, ticket.start, copied=ticket.copied, made=made
             )
             row = self._answers.add(key, outset.names, grounds, answer, fresh=ticket.fresh)
+            if ticket.fresh:
+                self._renewed.add(row[:2])
             item = self._item(key.item)
             item.calls[row[1]], item.paid = grounds, True
             if grounds.scopes and grounds.spoiled is None and not self._watcher.is_current:
@@ -123,11 +130,14 @@ class Memory:
         with self._lock:
             self._watcher.scan_once()
 
-    def begin_item(self, item: str) -> None:
+    def begin_item(self, item: str, parent: str | None = None, *, distrust: bool = False) -> None:
+        """With `distrust`, the calls of its last run are asked afresh. Other answers still hold."""
         with self._lock:
-            self._open.pop(item, None)
-            self._item(item)
-            self._items.begin(item)
+            stored = self._items.get(item) if distrust else None
+            self._open[item] = _OpenItem(
+                Start.now(), distrusted=frozenset(stored.calls if stored else ())
+            )
+            self._items.begin(item, parent)
 
     def keep_item(
         self, item: str, signature: str, kept: Kept, own_files: list[str], whole_project: bool

@@ -45,7 +45,7 @@ class Journal:
     def open(cls, path: Path | None, *, read_only: bool = False) -> Journal:
         """With no path, or one that cannot be written, the journal lives in memory.
 
-        Raises SetupError for a journal from a newer version.
+        Raises SetupError for a journal from a newer version, and JournalFailed on a full disk.
         """
         return cls(path, read_only)
 
@@ -86,10 +86,7 @@ class Journal:
                     self.restarts += 1
                     return work(self._connection)
             except sqlite3.Error as error:
-                raise JournalFailed(
-                    f"cannot use the journal {self.path or 'in memory'}: {error}. Free some space"
-                    " on its disk or put it elsewhere, then rerun; earlier answers are kept."
-                ) from error
+                raise self._failure(error) from error
 
     def close(self) -> None:
         """Bound the size. The last run to close leaves one self-contained file."""
@@ -105,6 +102,12 @@ class Journal:
             finally:
                 self._resources.close()
 
+    def _failure(self, error: Exception) -> JournalFailed:
+        return JournalFailed(
+            f"cannot use the journal {self.path or 'in memory'}: {error}. Free some space"
+            " on its disk or put it elsewhere, then rerun; earlier answers are kept."
+        )
+
     def _connect(self, damage: Exception | None = None) -> sqlite3.Connection:
         path = self.path
         if path is None:
@@ -117,6 +120,9 @@ class Journal:
         except (sqlite3.Error, OSError) as error:
             if damage is None and database.is_damage(error):
                 return self._connect(damage=error)
+            # That passes, and a run that went on meanwhile would be paid for again afterwards.
+            if database.is_lack_of_space(error) and not self.read_only:
+                raise self._failure(error) from error
             damage = error
         self._inode = None
         problem = "cannot be read" if self.read_only else "cannot be written"

@@ -22,6 +22,8 @@ from pytest_dynworkflow.processes.watchdog import DETACHED
 
 OUTPUT_LIMIT = 64 * 1024 * 1024
 """Bytes of stdout and stderr together. A process that prints more is ended as a flood."""
+# Of each end of a flood. In full, a thousand floods would fill the disk with their records.
+_FLOOD_KEPT = 64 * 1024
 
 Ended = Literal["exit", "timeout", "cancelled", "flood", "stopped"]
 OnLine = Callable[[bytes], bool | None]
@@ -105,6 +107,10 @@ class _Stream:
         self._line_start = len(self.data) - len(rest)
         return any(self._on_line(line.removesuffix(b"\r")) is True for line in lines)
 
+    def drop_middle(self) -> None:
+        if len(self.data) > 2 * _FLOOD_KEPT:
+            self.data[_FLOOD_KEPT:-_FLOOD_KEPT] = b"\n[...]\n"
+
     def flush(self) -> None:
         if self._on_line is not None and self._line_start < len(self.data):
             self._on_line(bytes(self.data[self._line_start :]))
@@ -135,6 +141,8 @@ def run_process(
                     ended = "stopped"
                 elif len(stdout.data) + len(stderr.data) > OUTPUT_LIMIT:
                     ended = "flood"
+                    stdout.drop_middle()
+                    stderr.drop_middle()
                 # An answer that is complete has been paid for, so it wins over a late stop.
                 elif cancel is not None and cancel.is_set() and child.poll() is None:
                     ended = "cancelled"

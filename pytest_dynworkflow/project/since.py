@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
-from pytest_dynworkflow.model.errors import SetupError
+from pytest_dynworkflow.model.errors import ItemError, SetupError
 from pytest_dynworkflow.project.git import GitFailed, run_git, split_names
 from pytest_dynworkflow.project.tree import Project
 
@@ -49,6 +49,9 @@ def diff_since(project: Project, ref: str, path: str) -> str:
 
 
 def _diff(project: Project, ref: str, path: str, *options: str) -> str:
+    # The file itself may be a link, which git does not follow. A folder above it may not.
+    if not (project.root / path).parent.resolve().is_relative_to(project.root.resolve()):
+        raise ItemError(f"{path!r} leads outside the project")
     base = _base(project, ref)
     command = (*_DIFF, *_SHAPE, *options)
     names = [f":(literal){name}" for name in {path, base.former_names.get(path, path)}]

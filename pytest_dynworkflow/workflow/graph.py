@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from pytest_dynworkflow.model.digests import digest
 from pytest_dynworkflow.model.errors import SetupError
@@ -15,6 +17,14 @@ from pytest_dynworkflow.workflow.limits import MAX_ITEMS, MAX_RUN_RESULT_BYTES
 from pytest_dynworkflow.workflow.results import LACKING
 
 _FLOWING = ("passed", "partial")
+
+
+class _Result(NamedTuple):
+    """One result, on its way to becoming the input of a later step."""
+
+    parent: Node
+    place: int
+    value: str
 
 
 @dataclass(eq=False)
@@ -35,6 +45,8 @@ class Stage:
     """Every step that it needs has ended, so its items may start."""
     ended: bool = False
     repeats: Repeats = field(default_factory=Repeats)
+    contested: defaultdict[str, list[_Result]] = field(default_factory=lambda: defaultdict(list))
+    """By id, the inputs that are named only once the source has ended."""
 
     @property
     def grows(self) -> bool:
@@ -53,7 +65,10 @@ class Stage:
     @cached_property
     def feeds(self) -> dict[str, Feed]:
         """Only for a step that is opened."""
-        return {name: stage.feed() for name, stage in self.needs.items()}
+        return {
+            name: Feed(stage.results(), stage.not_passed() if self.kind == "gather" else [])
+            for name, stage in self.needs.items()
+        }
 
     @cached_property
     def needed_nodes(self) -> list[Node]:
@@ -62,16 +77,22 @@ class Stage:
         return [node for stage in stages for node in stage.in_order()]
 
     @cached_property
+    def needed_edits(self) -> list[Node]:
+        return [node for node in self.needed_nodes if node.edit]
+
+    @cached_property
     def needed_lineage(self) -> str:
-        return _lineage(*(node.edit for node in self.needed_nodes))
+        return _lineage(*(node.edit for node in self.needed_edits))
 
     def in_order(self) -> list[Node]:
         return sorted(self.nodes, key=lambda node: node.order)
 
-    def feed(self) -> Feed:
-        results = [result for node in self.in_order() for result in node.record.results]
+    def results(self) -> list[str]:
+        return [result for node in self.in_order() for result in node.record.results]
+
+    def not_passed(self) -> list[Earlier]:
         earlier = (node for stage in (*self.upstream, self) for node in stage.in_order())
-        return Feed(results, [node.told() for node in earlier if node.record.status != "passed"])
+        return [node.told() for node in earlier if node.record.status != "passed"]
 
 
 @dataclass(eq=False, slots=True)
@@ -103,7 +124,7 @@ class Node:
     @property
     def edited_upstream(self) -> list[str]:
         chain = [*reversed(list(self.ancestors)), self]
-        nodes = (earlier for node in chain for earlier in (*node.stage.needed_nodes, node))
+        nodes = (earlier for node in chain for earlier in (*node.stage.needed_edits, node))
         return [node.record.name for node in dict.fromkeys(nodes) if node.edit]
 
     @property
@@ -133,6 +154,8 @@ class Graph:
         self._nodeid = nodeid
         self.stages = stages
         self.records: dict[str, ItemRecord] = {}
+        self.earlier_parents: Mapping[str, str | None] = {}
+        """Which item each one was made from in earlier runs."""
         self._result_bytes = 0
 
     def add(
@@ -145,8 +168,7 @@ class Graph:
         parent: Node | None = None,
         place: int = 0,
     ) -> Node:
-        if len(self.records) >= MAX_ITEMS:
-            raise SetupError(f"step {stage.name} takes the run past {MAX_ITEMS:,} items; split it")
+        self._check_room(stage, 1)
         record = ItemRecord(name, stage.name, f"{self._nodeid}::{name}", value=value)
         order = (*parent.order, place, variant) if parent and stage.source else (len(stage.nodes),)
         if parent:
@@ -178,8 +200,7 @@ class Graph:
             child
             for later in self.stages
             if later.source is stage
-            for place, result in enumerate(record.results)
-            for child in self._add_children(later, node, place, result)
+            for child in self._fan_out(later, node)
         ]
         went_on = record.status in ("passed", "rejected", "failed") and not node.ends_loop
         if record.round is not None and record.round < stage.rounds and went_on:
@@ -194,15 +215,53 @@ class Graph:
     def _advance(self) -> list[Node]:
         ready: list[Node] = []
         for stage in self.stages:
-            if not stage.opened and all(needed.ended for needed in stage.needs.values()):
+            fed = stage.source is None or stage.source.ended
+            made = self._name_contested(stage) if fed else []
+            if stage.opened:
+                ready += made
+            elif all(needed.ended for needed in stage.needs.values()):
                 stage.opened = True
                 ready += stage.nodes
-            fed = stage.source is None or stage.source.ended
             stage.ended = stage.opened and fed and not stage.unfinished
         return ready
 
-    def _add_children(self, stage: Stage, parent: Node, place: int, value: str) -> list[Node]:
-        id = stage.repeats.unique(item_id(value))
+    def _check_room(self, stage: Stage, count: int) -> None:
+        if len(self.records) + count > MAX_ITEMS:
+            raise SetupError(f"step {stage.name} takes the run past {MAX_ITEMS:,} items; split it")
+
+    def _fan_out(self, stage: Stage, parent: Node) -> Iterator[Node]:
+        self._check_room(stage, len(parent.record.results) * len(stage.variants))
+        for place, value in enumerate(parent.record.results):
+            id, result = item_id(value), _Result(parent, place, value)
+            if self._earlier_parent(stage, id) in (None, parent.record.name):
+                yield from self._add_children(stage, stage.repeats.unique(id), result)
+            else:
+                stage.contested[id].append(result)
+
+    def _name_contested(self, stage: Stage) -> list[Node]:
+        """Equal results of several items keep the names, and so the answers, that they had."""
+        made: list[Node] = []
+        for id, results in stage.contested.items():
+            free: defaultdict[str | None, list[str]] = defaultdict(list)
+            for unique in reversed([stage.repeats.unique(id) for _ in results]):
+                free[self._earlier_parent(stage, unique)].append(unique)
+            nameless = []
+            for result in sorted(results, key=lambda result: result.parent.order):
+                if own := free[result.parent.record.name]:
+                    made += self._add_children(stage, own.pop(), result)
+                else:
+                    nameless.append(result)
+            left = sorted(unique for ids in free.values() for unique in ids)
+            for unique, result in zip(left, nameless, strict=True):
+                made += self._add_children(stage, unique, result)
+        stage.contested.clear()
+        return made
+
+    def _earlier_parent(self, stage: Stage, id: str) -> str | None:
+        return self.earlier_parents.get(item_name(stage.name, id, stage.variants[0]))
+
+    def _add_children(self, stage: Stage, id: str, result: _Result) -> list[Node]:
+        parent, place, value = result
         return [
             self.add(stage, item_name(stage.name, id, variant), id, index, value, parent, place)
             for index, variant in enumerate(stage.variants)

@@ -31,9 +31,15 @@ def listed_ids(values: Sequence[str]) -> list[str]:
     """Ids for a whole source at once. A record whose key is unique in it goes by that key."""
     keys = [_key(value) for value in values]
     uses = Counter(keys)
-    return [
-        item_id(json.dumps(key) if key is not None and uses[key] == 1 else value)
+    ids = {
+        value: item_id(json.dumps(key) if key is not None and uses[key] == 1 else value)
         for value, key in zip(values, keys, strict=True)
+    }
+    # Values that differ and read alike, as 1 and "1" do, must not be told apart by their order.
+    alike = Counter(ids.values())
+    return [
+        ids[value] if alike[ids[value]] == 1 else f"{ids[value]}-{digest(value)[:8]}"
+        for value in values
     ]
 
 

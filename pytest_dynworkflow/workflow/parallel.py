@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -19,10 +19,14 @@ class Branch:
     """Where in an item's `parallel` calls the current thread is."""
 
     path: str = ""
-    earlier: tuple[Future[Any], ...] = ()
+    outer: Branch | None = None
+    siblings: Sequence[Future[Any]] = ()
+    index: int = 0
 
     def wait_for_earlier(self) -> None:
-        wait(self.earlier)
+        if self.outer is not None:
+            self.outer.wait_for_earlier()
+        wait(self.siblings[: self.index])
 
 
 class _Current(threading.local):
@@ -54,7 +58,7 @@ def parallel(*callables: Callable[[], T]) -> list[T]:
     pool = ThreadPoolExecutor(_MAX_THREADS, "dynworkflow-parallel")
     try:
         for index, given in enumerate(callables):
-            branch = Branch(f"{outer.path}/{index}", (*outer.earlier, *futures))
+            branch = Branch(f"{outer.path}/{index}", outer, futures, index)
             futures.append(pool.submit(_run, branch, given))
         wait(futures)
     finally:

@@ -12,6 +12,7 @@ from pytest_dynworkflow.model.errors import Rejected, SetupError
 from pytest_dynworkflow.model.run import StepKind
 from pytest_dynworkflow.workflow.limits import MAX_ITEMS
 from pytest_dynworkflow.workflow.scope import STEP_ATTRIBUTE
+from pytest_dynworkflow.workflow.values import to_json
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -109,7 +110,7 @@ def _values(argument: str, given: object) -> list[object]:
     if len(values) > MAX_ITEMS:
         raise SetupError(f"@each({argument}=...) has over {MAX_ITEMS:,} values; split the job")
     # A set's own order differs between processes.
-    return sorted(values, key=repr) if isinstance(given, set | frozenset) else values
+    return sorted(values, key=to_json) if isinstance(given, set | frozenset) else values
 
 
 def _steps(decorator: str, given: dict[str, Any]) -> dict[str, Step]:

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import collections.abc
+import dataclasses
 import functools
 import inspect
+import itertools
 import json
+import re
 import reprlib
 import types
 import typing
@@ -14,22 +17,48 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 from pytest_dynworkflow.model.errors import ItemError, SetupError
-from pytest_dynworkflow.workflow.limits import MAX_ITEMS, MAX_RESULT_BYTES
+from pytest_dynworkflow.workflow.limits import MAX_ITEMS, MAX_NESTING, MAX_RESULT_BYTES
 
 if TYPE_CHECKING:
     from pydantic import TypeAdapter
 
 _STREAMS = (collections.abc.Iterator, collections.abc.Iterable, collections.abc.Generator)
+_NO_BRACKETS = re.compile(r'"(?:[^"\\]++|\\.)*+"|[^"\[\]{}]++')
+_LEVELS = {"[": 1, "{": 1, "]": -1, "}": -1}
 
 
 def _jsonable(value: object) -> object:
     if isinstance(value, PurePath):
         return value.as_posix()
     if isinstance(value, set | frozenset):
-        return sorted(value, key=repr)
+        return sorted(value, key=_ENCODER.encode)
+    if isinstance(value, Iterator):
+        values = list(itertools.islice(value, MAX_ITEMS + 1))
+        if len(values) > MAX_ITEMS:
+            raise ValueError(f"it gives over {MAX_ITEMS:,} values")
+        return values
     from pydantic_core import to_jsonable_python
 
-    return to_jsonable_python(value, by_alias=True, round_trip=True)
+    # By field names: a model may write one alias and read another.
+    return _sets_sorted(value, to_jsonable_python(value, by_alias=False, round_trip=True))
+
+
+def _sets_sorted(value: Any, data: Any) -> Any:
+    """pydantic writes a set in its own order, which differs between processes."""
+    if not isinstance(data, list | dict):
+        return data
+    if getattr(value, "__pydantic_root_model__", False):
+        return _sets_sorted(value.root, data)
+    if isinstance(data, dict) and (dataclasses.is_dataclass(value) or hasattr(value, "model_dump")):
+        return {key: _sets_sorted(getattr(value, key, None), part) for key, part in data.items()}
+    if not isinstance(value, collections.abc.Collection) or len(value) != len(data):
+        return data
+    if isinstance(data, list):
+        parts = list(map(_sets_sorted, value, data))
+        return sorted(parts, key=_ENCODER.encode) if isinstance(value, set | frozenset) else parts
+    if isinstance(value, collections.abc.Mapping):
+        return dict(zip(data, map(_sets_sorted, value.values(), data.values()), strict=True))
+    return data
 
 
 _ENCODER = json.JSONEncoder(default=_jsonable, allow_nan=False, separators=(",", ":"))
@@ -37,12 +66,31 @@ _ENCODER = json.JSONEncoder(default=_jsonable, allow_nan=False, separators=(",",
 
 def to_json(value: object) -> str:
     try:
-        return _ENCODER.encode(value)
-    except (TypeError, ValueError, RecursionError) as error:
+        text = _ENCODER.encode(value)
+    except RecursionError:
+        text = None
+    except (TypeError, ValueError) as error:
         raise ItemError(
-            f"the value {reprlib.repr(value)} (a {type(value).__name__}) cannot become JSON: "
+            f"the value {_shown(value)} cannot become JSON: "
             f"{error}. Use plain data, a dataclass or a pydantic model."
         ) from None
+    if text is None or _is_too_deep(text):
+        raise ItemError(f"the value {_shown(value)} is nested over {MAX_NESTING} levels deep")
+    return text
+
+
+def _shown(value: object) -> str:
+    try:
+        return f"{reprlib.repr(value)} (a {type(value).__name__})"
+    except ValueError:  # an integer with too many digits to print
+        return f"of type {type(value).__name__}"
+
+
+def _is_too_deep(text: str) -> bool:
+    if text.count("[") + text.count("{") <= MAX_NESTING:
+        return False
+    levels = itertools.accumulate(map(_LEVELS.__getitem__, _NO_BRACKETS.sub("", text)))
+    return max(levels, default=0) > MAX_NESTING
 
 
 def results_of(returned: object) -> list[str]:
@@ -76,7 +124,7 @@ def from_json(text: str, annotation: object) -> Any:
     from pydantic import ValidationError
 
     try:
-        return adapter(annotation).validate_json(text)
+        return adapter(annotation).validate_json(text, by_alias=True, by_name=True)
     except ValidationError as error:
         problems = "; ".join(
             f"{'.'.join(map(str, problem['loc'])) or 'value'}: {problem['msg']}"
