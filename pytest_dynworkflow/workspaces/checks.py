@@ -133,7 +133,7 @@ class Checker:
         with self._pool.holding(snapshot) as copy:
             try:
                 finished = run_process(
-                    [word.replace("{workspace}", str(copy.path)) for word in command],
+                    copy.command([word.replace("{workspace}", str(copy.path)) for word in command]),
                     cwd=copy.path,
                     env=os.environ | copy.env,
                     timeout=self._timeouts[command],

@@ -118,6 +118,7 @@ class Copy:
 
     def begin(self, snapshot: Snapshot) -> None:
         self._start = snapshot
+        self._edits: dict[tuple[str | None, str], Edit] = {}
         self._original = snapshot.files
         self.taken = snapshot.taken
         with _explained():
@@ -133,19 +134,28 @@ class Copy:
         """Remember the files as they are. Equal files give equal marks."""
         with _explained():
             files = self._slot.read()
-        mark = fingerprint(files)
-        self._marks[mark] = files
+        mark = next((mark for mark, known in self._marks.items() if known == files), None)
+        if mark is None:
+            mark = fingerprint(files)
+            self._marks[mark] = files
         return mark
 
-    def edit(self, since: str | None = None) -> Edit:
-        """What has changed since a mark, or since the start."""
+    def edit(self, since: str | None = None, until: str | None = None) -> Edit:
+        """What has changed between two marks, which default to the start and to now."""
+        until = until or self.mark()
         with _explained():
-            files = self._slot.read()
             if since is None and self._token:
                 # Spares the lander this item's checks if it arrives at the very same tree.
-                self._store.note("tested", self._token, fingerprint(files))
+                self._store.note("tested", self._token, until)
             old = self._start.files if since is None else self._marks[since]
-            return make_edit(self._store, old, files)
+            sides = None if old == self._start.files else since, until
+            if sides not in self._edits:
+                self._edits[sides] = make_edit(self._store, old, self._marks[until])
+            return self._edits[sides]
+
+    def command(self, argv: list[str]) -> list[str]:
+        """With a program of the user's virtual environment taken from this copy's layer over it."""
+        return [self._slot.layers.moved(argv[0]), *argv[1:]]
 
     def apply(self, edit: Edit) -> bool:
         """False, with nothing changed, if it does not fit. True too if it is there already."""

@@ -1,7 +1,7 @@
 """Makes imports of the original project load the copy, whatever an editable install says.
 
-This source becomes the `sitecustomize` of every Python started in a workspace. That may be any
-version from 3.7 on, with none of our packages, so it imports only what is loaded anyway.
+Every Python started in a workspace loads this source. That may be any version from 3.7 on, with
+none of our packages, so it imports only what is loaded anyway.
 """
 
 from __future__ import annotations
@@ -40,7 +40,8 @@ class Redirect:
                     module.MAPPING[package] = self.moved(path)
                 for paths in getattr(module, "NAMESPACES", {}).values():
                     paths[:] = [self.moved(path) for path in paths]
-        sys.meta_path.insert(0, self)
+        if self not in sys.meta_path:
+            sys.meta_path.insert(0, self)
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
@@ -59,11 +60,10 @@ class Redirect:
         return None
 
 
-def run_next_sitecustomize() -> None:
+def run_next_sitecustomize(ours: str) -> None:
     """Ours must not hide the one that the user or the system has."""
     from importlib.machinery import PathFinder
 
-    ours = os.path.dirname(__file__)  # noqa: PTH120
     spec = PathFinder.find_spec("sitecustomize", [path for path in sys.path if path != ours])
     if spec is not None and spec.loader is not None:
         from importlib.util import module_from_spec

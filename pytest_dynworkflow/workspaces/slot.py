@@ -6,7 +6,7 @@ import os
 import sysconfig
 from pathlib import Path
 
-from pytest_dynworkflow.workspaces import redirect
+from pytest_dynworkflow.workspaces import environments, redirect
 from pytest_dynworkflow.workspaces.disk import Disk, Layout
 from pytest_dynworkflow.workspaces.ignores import is_byproduct, is_installed, name_of
 from pytest_dynworkflow.workspaces.objects import (
@@ -25,6 +25,7 @@ from pytest_dynworkflow.workspaces.supplies import Supplies, lend_hoisted
 
 # Build outputs must look older than every source, or make and its kin would trust them.
 _LONG_AGO = 946_684_800
+_REDIRECT = "_dynworkflow_redirect"
 
 
 class Slot:
@@ -34,6 +35,7 @@ class Slot:
         self.path = folder / "tree" / (source.ignores.prefix or source.root.name)
         self.path.mkdir(parents=True)
         self._site.mkdir()
+        self.layers = environments.Layers(folder, self._site / f"{_REDIRECT}.py")
         source.ignores.mirror(self.path)
         lend_hoisted(source.root, self.path, source.ignores.prefix.count("/"))
         self._disk = Disk(self.path, source.store.objects)
@@ -46,20 +48,28 @@ class Slot:
         self._supplies = supplies
         arguments = str(self._source.root), str(self.path), supplies.outside
         script = Path(redirect.__file__).read_text(encoding="utf-8")
-        script += f"\nRedirect{arguments!a}.install()\nrun_next_sitecustomize()\n"
-        (self._site / "sitecustomize.py").write_text(script, encoding="utf-8")
-        moved = redirect.Redirect(*arguments).moved
-        env = {
-            name: os.pathsep.join(map(moved, os.environ[name].split(os.pathsep)))
-            for name in ("PATH", "PYTHONPATH", "NODE_PATH")
-            if str(self._source.root) in os.environ.get(name, "")
+        script += f"\nREDIRECT = Redirect{arguments!a}\n"
+        (self._site / f"{_REDIRECT}.py").write_text(script, encoding="utf-8")
+        start = f"import {_REDIRECT} as r\nr.REDIRECT.install()\n"
+        start += f"r.run_next_sitecustomize({str(self._site)!a})\n"
+        (self._site / "sitecustomize.py").write_text(start, encoding="utf-8")
+        self.layers.prepare([*supplies.environments, *environments.active()])
+        into_copy = redirect.Redirect(*arguments).moved
+
+        def moved(name: str, *more: str) -> list[str]:
+            paths = filter(None, [*os.environ.get(name, "").split(os.pathsep), *more])
+            return [into_copy(self.layers.moved(path)) for path in paths]
+
+        lists = {
+            # The last one finds `python` and `pytest` when their environment was never activated.
+            "PATH": moved("PATH", sysconfig.get_path("scripts")),
+            "PYTHONPATH": [str(self._site), *moved("PYTHONPATH")],
+            "NODE_PATH": moved("NODE_PATH"),
+            "VIRTUAL_ENV": moved("VIRTUAL_ENV"),
         }
-        python_path = env.get("PYTHONPATH", os.environ.get("PYTHONPATH"))
-        # So `python` and `pytest` are found when their environment was never activated.
-        path = [env.get("PATH", os.environ.get("PATH", os.defpath)), sysconfig.get_path("scripts")]
-        return env | {
-            "PATH": os.pathsep.join(path),
-            "PYTHONPATH": os.pathsep.join(filter(None, [str(self._site), python_path])),
+        return {name: os.pathsep.join(paths) for name, paths in lists.items() if paths} | {
+            # Any other Python is the user's own, with no layer to take what is installed.
+            "PIP_REQUIRE_VIRTUALENV": "1",
             # Bytecode is judged by size and whole seconds, so a quick edit can hide behind it.
             "PYTHONDONTWRITEBYTECODE": "1",
             "PWD": str(self.path),
@@ -82,10 +92,11 @@ class Slot:
     def ignored_writes(self) -> list[str]:
         """New and changed files that git ignores, apart from caches and installed packages."""
         present, extra = self._disk.survey(self._layout)
-        supplied = self._disk.read(path for path in present if path not in self._files)
+        supplied = self._disk.read((self._supplies.files.keys() - self._files.keys()) & {*present})
         _, stops = self._disk.expand(extra, self._stops)
         new, _ = self._disk.expand(list(stops), self._generated)
         changed = [path for path, entry in supplied.items() if entry != self._supplies.files[path]]
+        changed = [path for path in changed if not path.startswith(tuple(self._supplies.outside))]
         return sorted([*changed, *(path for path in new if path[-1] != "/")])
 
     def reset(self, files: Files) -> None:

@@ -71,7 +71,8 @@ class Source:
         self._unlisted = unlisted
         outputs = self.project.outputs
         needed = {path for path in self._ignored if path.removesuffix("/") not in outputs}
-        self._supplies = gather(self.disk, self.store.objects, needed)
+        depth = 1 + max(1, self.ignores.prefix.count("/"))
+        self._supplies = gather(self.disk, self.store.objects, needed, depth)
         self._supplies.empty_folders = sorted(path for path in unlisted if path[-1] == "/")
         return present
 

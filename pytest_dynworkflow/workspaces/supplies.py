@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pytest_dynworkflow.project.index import is_environment
+from pytest_dynworkflow.workspaces import environments
 from pytest_dynworkflow.workspaces.disk import Disk
 from pytest_dynworkflow.workspaces.ignores import is_byproduct, is_installed, name_of
 from pytest_dynworkflow.workspaces.objects import LINK, Entry, Files, Objects
@@ -15,6 +16,7 @@ from pytest_dynworkflow.workspaces.objects import LINK, Entry, Files, Objects
 # An ignored file or folder is copied if it is small. A link would let builds write the original.
 MOST_FILES = 2_000
 MOST_BYTES = 64 << 20
+_FILLED_BY_INSTALLS = (".bin", ".pnpm", "node_modules")
 _WRITTEN_BY_TOOLS = (".cache", ".vite", ".vite-temp", ".tmp", ".lock")
 
 
@@ -24,11 +26,14 @@ class Supplies:
     """Small files, and links to each installed package."""
     outside: list[str] = field(default_factory=list)
     """Folders whose contents exist only in the user's tree."""
+    environments: list[Path] = field(default_factory=list)
+    """The project's virtual environments. Its links lead to the copy's layer over each."""
     too_large: list[str] = field(default_factory=list)
     empty_folders: list[str] = field(default_factory=list)
 
 
-def gather(disk: Disk, objects: Objects, ignored: set[str]) -> Supplies:
+def gather(disk: Disk, objects: Objects, ignored: set[str], depth: int) -> Supplies:
+    """`depth` is how many folders a copy lies below its slot."""
     supplies = Supplies()
     paths = sorted(ignored)
     if ".dynamic-workflows/" in ignored:  # may hold the scripts that agents.json names
@@ -36,6 +41,13 @@ def gather(disk: Disk, objects: Objects, ignored: set[str]) -> Supplies:
     for path in paths:
         if is_byproduct(path) or path.endswith(".log") or _is_in_cache(disk.root, path):
             supplies.outside.append(path)
+        elif path[-1] == "/" and environments.can_be_layered(disk.root / path):
+            supplies.outside.append(path)
+            supplies.environments.append(disk.root / path)
+            up = "../" * (depth + path.count("/"))
+            layer = f"{up}{environments.FOLDER}/{environments.layer_name(disk.root / path)}"
+            for name in map(name_of, disk.children(path)):
+                supplies.files[path + name] = _link(objects, f"{layer}/{name}")
         elif path[-1] == "/" and is_installed(disk.root, path):
             supplies.outside.append(path)
             _link_children(disk, objects, path, supplies)
@@ -69,10 +81,12 @@ def _link_children(disk: Disk, objects: Objects, folder: str, supplies: Supplies
         name = name_of(path)
         if name in _WRITTEN_BY_TOOLS:
             continue
-        if path[-1] == "/" and (name[0] == "@" or name == ".bin"):
+        if path[-1] == "/" and (name[0] == "@" or name in _FILLED_BY_INSTALLS):
             _link_children(disk, objects, path, supplies)
         elif path[-1] != "/" and (disk.root / path).is_symlink():
             supplies.files[path] = _link(objects, _target(disk.root, path))
+        elif path[-1] != "/":  # an installer's own records, which it rewrites in place
+            supplies.files.update(disk.read([path]))
         else:
             supplies.files[path.removesuffix("/")] = _link(objects, str(disk.root / path))
 

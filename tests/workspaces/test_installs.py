@@ -1,13 +1,19 @@
 """Tests that run in a copy must test the copy, however the project is installed."""
 
+import ensurepip
+import json
+import os
 import shutil
+import subprocess
 import sys
 import venv
+import zipfile
+from pathlib import Path
 
 import pytest
 
 from pytest_dynworkflow.model.bases import Base
-from tests.workspaces.scene import commit, run_in, text, write
+from tests.workspaces.scene import commit, contents, run_in, text, write
 
 FINDER = """\
 import importlib.util, sys
@@ -84,3 +90,87 @@ def test_a_workspace_package_in_node_modules_is_the_copy(tmp_path, pool_for, pro
     run_in(copy, "rm", "-rf", "node_modules/")
     assert copy.edit().files == [index]
     assert text(top / "node_modules/dep/index.js") == "module.exports = 10"
+
+
+def editable_install(root, folder):
+    """A virtual environment with the project installed editable, and with pip's launcher."""
+    write(root, {"src/pkg/__init__.py": "", "src/pkg/core.py": "VALUE = 1\n"})
+    venv.create(folder, symlinks=True)
+    [site] = folder.glob("lib/*/site-packages")
+    [pip] = Path(ensurepip.__file__).parent.glob("_bundled/pip-*.whl")
+    write(site, {"pkg.pth": f"{root}/src\n{pip}\n", "dependency.py": ""})
+    write(site, {"dependency-1.dist-info/METADATA": "Name: dependency\nVersion: 1\n"})
+    write(site, {"dependency-1.dist-info/RECORD": "dependency.py,,\n"})
+    launcher = f"#!{folder}/bin/python\nfrom pip._internal.cli.main import main\nexit(main())\n"
+    write(folder, {"bin/pip": launcher})
+    (folder / "bin/pip").chmod(0o755)
+
+
+@pytest.mark.parametrize("where", ["project/.venv", "elsewhere"])
+def test_a_python_that_ignores_pythonpath_still_tests_the_copy(
+    root, pool_for, tmp_path, monkeypatch, where
+):
+    editable_install(root, tmp_path / where)
+    monkeypatch.setenv("PATH", f"{tmp_path / where}/bin:{os.environ['PATH']}")
+    copy = pool_for(root).acquire(Base())
+    write(copy.path, {"src/pkg/core.py": "VALUE = 2\n"})
+    for python in (
+        ["python", "-I"],
+        ["env", "PYTHONPATH=lib", "python"],
+        copy.command([str(tmp_path / where / "bin/python"), "-I"]),
+    ):
+        assert b"AssertionError" in run_in(copy, *python, "-c", TEST).stderr
+
+
+@pytest.mark.parametrize(
+    ("where", "programs"), [("project/.venv", ".venv/bin/"), ("elsewhere", "")]
+)
+def test_pip_install_lasts_for_one_item_and_spares_the_users_environment(
+    root, pool_for, tmp_path, monkeypatch, where, programs
+):
+    editable_install(root, tmp_path / where)
+    if not programs:
+        monkeypatch.setenv("PATH", f"{tmp_path / where}/bin:{os.environ['PATH']}")
+    wheel = tmp_path / "dependency-2-py3-none-any.whl"
+    with zipfile.ZipFile(wheel, "w") as archive:
+        archive.writestr("dependency.py", "print('new')")
+        archive.writestr(
+            "dependency-2.dist-info/METADATA", "Metadata-Version: 2.1\nName: dependency\nVersion: 2"
+        )
+        archive.writestr(
+            "dependency-2.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true"
+        )
+        archive.writestr("dependency-2.dist-info/RECORD", "")
+    before, pool = contents(tmp_path / where), pool_for(root)
+
+    copy = pool.acquire(Base())
+    installed = run_in(copy, f"{programs}pip", "install", "--no-index", wheel)
+    assert installed.returncode == 0, installed.stderr
+    assert run_in(copy, f"{programs}python", "-c", TEST).stdout == b"new\n"
+    assert (copy.edit().files, contents(tmp_path / where)) == ([], before)
+    copy.release()
+    later = run_in(pool.acquire(Base()), f"{programs}python", "-c", TEST)
+    assert (later.returncode, later.stdout) == (0, b"")
+
+
+@pytest.mark.external
+def test_npm_install_spares_the_users_node_modules(root, pool_for, tmp_path, monkeypatch):
+    monkeypatch.setenv("npm_config_cache", str(tmp_path / "cache"))
+    npm = ["npm", "install", "--offline", "--no-audit", "--no-fund", "--no-update-notifier"]
+    for name, version in (("dep", 1), ("dep", 2), ("other", 1)):
+        manifest = json.dumps({"name": name, "version": f"{version}.0.0"})
+        write(
+            tmp_path, {"package/package.json": manifest, "package/index.js": f"exports.v={version}"}
+        )
+        shutil.make_archive(str(tmp_path / f"{name}{version}"), "gztar", tmp_path, "package")
+    write(root, {".gitignore": "node_modules/\n", "package.json": "{}"})
+    subprocess.run(
+        [*npm, tmp_path / "dep1.tar.gz", tmp_path / "other1.tar.gz"], cwd=root, check=True
+    )
+    before = contents(root)
+
+    copy = pool_for(root).acquire(Base())
+    installed = run_in(copy, *npm, tmp_path / "dep2.tar.gz", tmp_path / "other1.tar.gz")
+    assert installed.returncode == 0, installed.stderr
+    assert run_in(copy, "node", "-p", "require('dep').v + require('other').v").stdout == b"3\n"
+    assert contents(root) == before

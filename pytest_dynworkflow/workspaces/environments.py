@@ -1,0 +1,101 @@
+"""A copy's own virtual environments, each a thin layer over one of the user's.
+
+The user's packages can be imported there, but `pip install` writes only to the layer. And a .pth
+file of ours starts the redirect, which works where PYTHONPATH does not, as under `python -I`.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from pytest_dynworkflow.project.contents import Stamp, stamp_of
+from pytest_dynworkflow.workspaces.objects import digest
+from pytest_dynworkflow.workspaces.store import remove
+
+FOLDER = "environments"
+_LARGEST_SCRIPT = 64 << 10
+
+
+def can_be_layered(folder: Path) -> bool:
+    return os.name != "nt" and (folder / "pyvenv.cfg").is_file() and (folder / "bin").is_dir()
+
+
+def layer_name(original: Path) -> str:
+    return digest(str(original.resolve()))[:8]
+
+
+def active() -> list[Path]:
+    """The environments that a command reaches without naming them."""
+    folders = [Path(entry).parent for entry in os.get_exec_path() if entry.endswith("/bin")]
+    folders += [Path(sys.prefix), Path(os.environ.get("VIRTUAL_ENV", sys.prefix))]
+    return [f for f in dict.fromkeys(folders) if f.is_absolute() and can_be_layered(f)]
+
+
+class Layers:
+    def __init__(self, slot: Path, redirect: Path) -> None:
+        self._folder = slot / FOLDER
+        self._redirect = redirect
+        self._layers: dict[str, Path] = {}
+        self._stamps: dict[Path, list[Stamp]] = {}
+
+    def prepare(self, originals: list[Path]) -> None:
+        """Drop whatever the last item installed."""
+        for original in originals:
+            layer = self._layers[str(original)] = self._folder / layer_name(original)
+            if self._stamps.get(layer) != _stamps(layer):
+                remove(layer)
+                self._build(original, layer)
+                self._stamps[layer] = _stamps(layer)
+
+    def moved(self, path: str) -> str:
+        """Where an environment, its `bin` or a program in that lies here. Other paths stay."""
+        for original, layer in self._layers.items():
+            if path == original or f"{path}/".startswith(f"{original}/bin/"):
+                return f"{layer}{path.removeprefix(original)}"
+        return path
+
+    def _build(self, original: Path, layer: Path) -> None:
+        (layer / "bin").mkdir(parents=True)
+        for child in original.iterdir():
+            if child.name == "bin":
+                for program in child.iterdir():
+                    _lend_program(program, original, layer)
+            elif child.name == "lib64":
+                (layer / child.name).symlink_to("lib")
+            elif child.is_file():
+                shutil.copyfile(child, layer / child.name)
+            elif child.is_dir() and child.name != "lib":
+                shutil.copytree(child, layer / child.name, symlinks=True, copy_function=os.symlink)
+        sites = sorted({site.resolve() for site in original.glob("lib*/*/site-packages")})
+        lines = [f"import site; site.addsitedir({str(site)!a})" for site in sites]
+        lines.append(f"import {self._redirect.stem} as redirect; redirect.REDIRECT.install()")
+        for site in original.glob("lib/*/site-packages"):
+            own = layer / site.relative_to(original)
+            own.mkdir(parents=True)
+            (own / self._redirect.name).symlink_to(self._redirect)
+            (own / "zz_dynworkflow.pth").write_text("\n".join(lines), encoding="ascii")
+
+
+def _lend_program(program: Path, original: Path, layer: Path) -> None:
+    """A script names its environment, so it is rewritten. Any other program is linked."""
+    target = layer / "bin" / program.name
+    if program.is_symlink() or not program.is_file() or program.stat().st_size > _LARGEST_SCRIPT:
+        if not program.is_dir():
+            target.symlink_to(os.path.realpath(program))
+        return
+    content = program.read_bytes()
+    if b"\0" in content:
+        target.symlink_to(program)
+        return
+    for spelling in sorted({str(original), str(original.resolve())}, key=len, reverse=True):
+        content = content.replace(os.fsencode(spelling), b"\0")
+    target.write_bytes(content.replace(b"\0", os.fsencode(layer)))
+    shutil.copymode(program, target)
+
+
+def _stamps(layer: Path) -> list[Stamp]:
+    folders = [layer, layer / "bin", *layer.glob("lib/*/site-packages")]
+    return [stamp_of(folder.stat()) for folder in folders if folder.exists()]
