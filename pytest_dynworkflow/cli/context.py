@@ -57,7 +57,7 @@ def read_config(arguments: argparse.Namespace) -> pytest.Config:
         words.append(str(Path(workflow).absolute()))
     try:
         return _probe(words)
-    except ImportError:  # addopts has `-p` with one of the project's own plugins
+    except (ImportError, SetupError):  # addopts may load one of the project's plugins with -p
         return _probe([*words, "-oaddopts="])
 
 

@@ -50,6 +50,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
     try:
         return int(arguments.run(arguments))
+    except BrokenPipeError:  # as after `| head`
+        return 1
     except (WorkflowError, pytest.UsageError, OSError) as error:
         print(f"dynworkflow: {error}", file=sys.stderr)
         return 1

@@ -36,7 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
         }
         command = [sys.executable, "-P", "-m", "pytest"]
         command += [str(Path(__file__).with_name("smoke_workflow.py")), "--noconftest"]
-        command += ["-pno:cacheprovider", "--no-header", "--tb=line"]
+        command += ["-pno:cacheprovider", "--no-header", "--tb=no", "-rN"]
         command += [f"--{name}={value}" for name, value in given.items() if value]
         process = subprocess.Popen(command, env=os.environ | {"PYTEST_ADDOPTS": ""})
         while process.returncode is None:
