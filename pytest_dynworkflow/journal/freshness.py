@@ -30,6 +30,8 @@ class Outset:
     grounds: Grounds = field(default_factory=Grounds)
     names: list[str] = field(default_factory=list)
     """What was named, in a form that is the same wherever the project lies."""
+    made: set[str] = field(default_factory=set)
+    """Own files that exist only through the workflow's edits, and so went unnamed before those."""
     touches: dict[str, int] = field(default_factory=dict)
     follows_searches: bool = False
     checked: bool = False
@@ -52,7 +54,8 @@ class Freshness:
     def begin(self, watch: Watch) -> Outset:
         outset = Outset(follows_searches=watch.inputs is None)
         grounds = outset.grounds
-        for path in sorted({*map(self._clean, (*watch.own_files, *(watch.inputs or ())))}):
+        inputs = {*map(self._clean, watch.inputs or ())}
+        for path in sorted({*map(self._clean, watch.own_files), *inputs}):
             content, touched = self._read(path)
             scope = None
             if content == FOLDER:
@@ -60,6 +63,8 @@ class Freshness:
             else:
                 self._add_file(grounds, path, content)
                 outset.touches[path] = touched
+                if path not in inputs and self._own.same("disk", path, MISSING, content):
+                    outset.made.add(path)
                 if content == MISSING and is_pattern(path) and path not in watch.own_files:
                     scope = Scope.of_glob(path)
             if scope is not None:
@@ -119,6 +124,16 @@ class Freshness:
             return f"{grounds.spoiled} changed during the call"
         changed = self._changed(grounds)
         return None if changed is None else f"{changed} changed"
+
+    def names_the_same(self, outset: Outset, names: list[str], grounds: Grounds) -> bool:
+        """Given grounds that hold. An item names as its own only the files that exist."""
+        if names == outset.names:
+            return True
+        dropped = set(names) - set(outset.names)
+        return outset.made >= set(outset.names) - set(names) and all(
+            grounds.files.get(path, MISSING) != MISSING and self._content(path) == MISSING
+            for path in dropped
+        )
 
     def _changed(self, grounds: Grounds) -> str | None:
         for path, content in grounds.files.items():

@@ -88,7 +88,7 @@ class Memory:
             # An item that starts over within a run has had its fresh answers already.
             fresh = (fresh or call in state.distrusted) and (item, call) not in self._renewed
             outset = self._freshness.begin(watch)
-            stored, why = self._find(item, call, outset.names, fresh)
+            stored, why = self._find(item, call, outset, fresh)
             if stored is not None:
                 calls[call] = stored.grounds
                 if stored.used != today():
@@ -205,7 +205,7 @@ class Memory:
             self._journal.write_all(marks)
 
     def _find(
-        self, item: bytes, call: bytes, names: list[str] | None = None, fresh: bool = False
+        self, item: bytes, call: bytes, outset: Outset | None = None, fresh: bool = False
     ) -> tuple[Stored | None, str]:
         """The newest answer that holds, or else why the newest one does not."""
         reasons = []
@@ -216,7 +216,9 @@ class Memory:
                 reasons.append("a secret in the answer changed")
             elif why := self._freshness.why_not(stored.grounds):
                 reasons.append(why)
-            elif names is not None and names != stored.names:
+            elif outset and not self._freshness.names_the_same(
+                outset, stored.names, stored.grounds
+            ):
                 reasons.append("inputs changed")
             else:
                 return stored, ""
