@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import types
 from collections.abc import Generator
 from typing import Any
 
@@ -23,8 +24,19 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
     pluginmanager.add_hookspecs(hookspecs)
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> Generator[None]:
+    given = early_config.known_args_namespace
+    if getattr(given, "cov_source", None) or not options.WITH_VALUE.isdisjoint(args):
+        from pytest_dynworkflow.glue import early
+
+        early.leave_coverage_to_the_tests(early_config)
+        early.restart_if_misread(early_config, args)
+    return (yield)
+
+
+@pytest.hookimpl(specname="pytest_load_initial_conftests", tryfirst=True)
+def pytest_before_conftests(early_config: pytest.Config) -> None:
     note_open_files(early_config)
 
 
@@ -64,13 +76,21 @@ def _leave_scope() -> None:
 
 @pytest.hookimpl(trylast=True)
 def pytest_sessionstart(session: pytest.Session) -> None:
-    terminal = session.config.pluginmanager.get_plugin("terminalreporter")
-    if terminal and (dropped := session.config.stash.get(_DROPPED, 0)):
+    config = session.config
+    fixtures.put_below_wrappers(session)
+    if config.option.wf_plan and not targets.of(config).candidates:
+        raise pytest.UsageError("--wf-plan needs a workflow: name its file on the command line")
+    terminal = config.pluginmanager.get_plugin("terminalreporter")
+    if terminal and (dropped := config.stash.get(_DROPPED, 0)):
         answers = "answer" if dropped == 1 else "answers"
         terminal.write_line(f"--cache-clear dropped {dropped} paid {answers}", yellow=True)
 
 
-def pytest_pycollect_makeitem(obj: object) -> list[pytest.Item] | None:
+def pytest_pycollect_makeitem(collector: pytest.Module, obj: object) -> list[pytest.Item] | None:
     """A step in a file that was not named is not collected, whatever it is called."""
-    is_step = isinstance(obj, type(pytest_configure)) and STEP_ATTRIBUTE in vars(obj)
-    return [] if is_step else None
+    if type(obj) is not types.FunctionType or STEP_ATTRIBUTE not in vars(obj):
+        return None
+    is_named = collector.path in targets.of(collector.config).named
+    if is_named and obj.__module__ == collector.obj.__name__:
+        raise collector.CollectError(fixtures.not_recognised(collector.path))
+    return []

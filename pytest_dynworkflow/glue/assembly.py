@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import json
 import os
-import re
 import sys
 import time
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from pytest_dynworkflow.agents.answers import answer_type
 from pytest_dynworkflow.agents.roster import (
     Roster,
     cost_is_known,
@@ -23,9 +23,11 @@ from pytest_dynworkflow.agents.roster import (
 from pytest_dynworkflow.engine.flow import Workflow
 from pytest_dynworkflow.engine.settings import Settings
 from pytest_dynworkflow.glue import options, targets
+from pytest_dynworkflow.glue.call_sites import CallSites
 from pytest_dynworkflow.glue.choosing import selection_for
 from pytest_dynworkflow.glue.collection import Collected, Collection
 from pytest_dynworkflow.glue.items import StepItem
+from pytest_dynworkflow.glue.xdist_workers import is_remote
 from pytest_dynworkflow.model.calls import AgentSpec
 from pytest_dynworkflow.model.digests import digest
 from pytest_dynworkflow.model.errors import SetupError
@@ -44,49 +46,68 @@ def assemble(
     survivors: set[str],
 ) -> list[Workflow]:
     named = targets.of(config)
-    modules = _local_modules(named.root)
+    modules = _local_modules(named, config.rootpath)
     own = {path for path in (*modules, *named.with_steps) if _beside_workflow(path, named)}
     own |= {collected.module.path for collected in collection.workflows}
     _check_params(config, collection, own)
+    _check_names(collection.workflows)
     read = [named.root / file for file in collection.reads.files]
-    sources = sorted({*modules, *own, *read, roster.file})
+    sources = sorted({path.resolve() for path in (*modules, *own, *read, roster.file)})
     code = digest(*map(targets.read_source, sources), to_json(collection.scope.params))
-    own_files = [p.relative_to(named.root).as_posix() for p in own if p.is_relative_to(named.root)]
+    own_files = [name for path in sorted(own) if (name := named.in_project(path))]
     workflows = []
     for collected in collection.workflows:
         graph = _graph(collected)
-        agents = {} if config.option.collectonly else _agents(collected, roster, settings)
+        runs = not config.option.collectonly
+        agents = _agents(config, collected, roster, settings) if runs else {}
         nodeids = named.named[collected.module.path]
-        selection = selection_for(config, settings, collected, graph, nodeids, survivors)
         run = _run(config, collection, collected, settings, graph)
-        run.selection = selection.description
+        selection = selection_for(config, settings, collected, graph, nodeids, survivors, run)
         run.agents = {role: describe(spec, with_version=False) for role, spec in agents.items()}
         played_by = digest(code, settings.agent or "", *map(identity, agents.values()))
         workflows.append(Workflow(run, graph, selection, played_by, own_files))
     return workflows
 
 
-def _literals(function: str, path: Path) -> list[str]:
-    """The first arguments that a file spells out in calls of `function`."""
-    pattern = rb"\b%s\(\s*[\"']([^\"'\n]+)[\"']" % function.encode()
-    found = re.findall(pattern, re.sub(rb"(?m)^\s*#.*", b"", targets.read_source(path)))
-    return list(dict.fromkeys(name.decode("utf-8", "replace") for name in found))
+def _check_names(workflows: list[Collected]) -> None:
+    first: dict[str, Path] = {}
+    for path in (collected.module.path for collected in workflows):
+        if first.setdefault(path.stem, path) != path:
+            raise SetupError(
+                f"{first[path.stem]} and {path} would write their reports to the same folder; "
+                "rename one, or run them one after the other"
+            )
 
 
 def _check_params(config: pytest.Config, collection: Collection, files: set[Path]) -> None:
+    given = options.assignments(config.option.wf_set)
     # A param() inside a step has not been called yet.
-    known = [*collection.scope.params, *(name for f in files for name in _literals("param", f))]
-    for name in options.assignments(config.option.wf_set):
+    late = [name for f in files for name in CallSites(f).first_arguments("param")] if given else []
+    known = [*collection.scope.params, *late]
+    for name in given:
         if name not in known:
             valid = ", ".join(dict.fromkeys(known)) or "none"
             raise SetupError(f"--wf-set {name}: no such param(); this workflow has: {valid}")
 
 
-def _agents(collected: Collected, roster: Roster, settings: Settings) -> dict[str, AgentSpec]:
+def _agents(
+    config: pytest.Config, collected: Collected, roster: Roster, settings: Settings
+) -> dict[str, AgentSpec]:
     if not collected.fixtures & {"agent", "workspace"}:
         return {}
-    roles = _literals("agent", collected.module.path)
-    agents = roster.check(roles) if roles or "agent" in collected.fixtures else {}
+    sites = CallSites(collected.module.path)
+    for line, schema in sites.schemas(vars(collected.module.obj)):
+        try:
+            answer_type(schema)
+        except SetupError as error:
+            raise SetupError(f"{collected.name}:{line}: {error}") from None
+    roles = sites.first_arguments("agent")
+    try:
+        agents = roster.check(roles) if roles or "agent" in collected.fixtures else {}
+    except SetupError:
+        if not _may_never_call_here(config, collected, settings):
+            raise
+        agents = {}
     for spec in agents.values():
         if settings.max_cost is not None and not cost_is_known(spec):
             raise SetupError(
@@ -99,6 +120,15 @@ def _agents(collected: Collected, roster: Roster, settings: Settings) -> dict[st
                 "Use --wf-max-calls."
             )
     return agents
+
+
+def _may_never_call_here(config: pytest.Config, collected: Collected, settings: Settings) -> bool:
+    """Then a missing agent is only an error once it is called."""
+    if settings.workers and all(map(is_remote, config.option.tx)):
+        return True
+    callers = (item for item in collected.items if "agent" in getattr(item, "fixturenames", ()))
+    skips = [any(mark.name in ("skip", "skipif") for mark in c.iter_markers()) for c in callers]
+    return bool(skips) and all(skips)
 
 
 def _graph(collected: Collected) -> Graph:
@@ -178,8 +208,10 @@ def _run(
     )
 
 
-def _local_modules(root: Path) -> list[Path]:
-    return [Path(file) for file in _module_files() if file.startswith(f"{root}{os.sep}")]
+def _local_modules(named: targets.Targets, rootdir: Path) -> list[Path]:
+    """Through a symlink, pytest's rootdir is another way to the project root."""
+    prefixes = tuple(f"{folder}{os.sep}" for folder in (named.root, rootdir))
+    return [Path(file) for file in _module_files() if file.startswith(prefixes)]
 
 
 def _module_files() -> Iterator[str]:
@@ -193,4 +225,5 @@ def _beside_workflow(path: Path, named: targets.Targets) -> bool:
     """A helper module in a folder of workflows is part of them, not of the project."""
     if path in named.with_steps:
         return True
-    return path.parent != named.root and any(path.parent == p.parent for p in named.with_steps)
+    is_beside = any(path.parent == workflow.parent for workflow in named.with_steps)
+    return is_beside and path.parent.resolve() != named.root

@@ -14,6 +14,7 @@ from pytest_dynworkflow.glue import pytest_internals
 from pytest_dynworkflow.glue.collection import Collected
 from pytest_dynworkflow.glue.items import PLACEHOLDER
 from pytest_dynworkflow.model.errors import SetupError
+from pytest_dynworkflow.model.run import Run
 from pytest_dynworkflow.workflow.graph import Graph, Node
 
 
@@ -24,14 +25,24 @@ def selection_for(
     graph: Graph,
     nodeids: list[str],
     survivors: set[str],
+    run: Run,
 ) -> Selection:
-    """`survivors` are the node ids that pytest and its plugins left in the collection."""
+    """`survivors` are the node ids that pytest and its plugins left in the collection.
+
+    `run` is marked as a selection once something is left out: a filter in addopts may never do so.
+    """
     option = config.option
     prefixes = tuple(option.deselect or ())
     expression = f"{option.keyword} {option.markexpr}".strip()
     dropped = any(item.nodeid not in survivors for item in collected.items)
-    selection = Selection(_description(config, settings, nodeids, dropped), shard=settings.shard)
-    if not (expression or prefixes or nodeids or dropped):
+    narrowing = _narrowing(config, settings)
+    description = _description(config, nodeids, dropped, narrowing)
+    run.selection = description if nodeids or dropped else shlex.join(narrowing)
+    selection = Selection(run.selection, shard=settings.shard)
+    deselects = any(prefix.startswith(collected.module.nodeid) for prefix in prefixes)
+    # Only the names of items that are made at run time can still matter.
+    may_drop = (option.keyword or deselects) and any(stage.grows for stage in graph.stages)
+    if not (nodeids or dropped or may_drop):
         return selection
     nodeids = [nodeid.removesuffix(f"[{PLACEHOLDER}]") for nodeid in nodeids]
     passes_filters = pytest_internals.keeps_passing_filters(config)
@@ -50,10 +61,13 @@ def selection_for(
     def matches(node: Node) -> bool:
         return passes(node) and (not nodeids or any(_covers(n, node.record.name) for n in nodeids))
 
-    selection.matches = matches
-    selection.excludes = lambda node: (
-        node.record.nodeid.startswith(prefixes) or (leaves_out and not passes(node))
-    )
+    def excludes(node: Node) -> bool:
+        excluded = node.record.nodeid.startswith(prefixes) or (leaves_out and not passes(node))
+        if excluded:
+            run.selection = description
+        return excluded
+
+    selection.matches, selection.excludes = matches, excludes
     if nodeids:
         for nodeid in nodeids:
             _seek(selection, graph, collected, nodeid)
@@ -85,16 +99,20 @@ def _seek(selection: Selection, graph: Graph, collected: Collected, nodeid: str)
         )
 
 
+def _narrowing(config: pytest.Config, settings: Settings) -> list[str]:
+    """The options that always make a run a selection."""
+    words = ["--lf"] if settings.last_failed else []
+    words += ["--wf-since", config.option.wf_since] if config.option.wf_since else []
+    return words + (["--wf-shard", config.option.wf_shard] if settings.shard else [])
+
+
 def _description(
-    config: pytest.Config, settings: Settings, nodeids: list[str], dropped: bool
+    config: pytest.Config, nodeids: list[str], dropped: bool, narrowing: list[str]
 ) -> str:
     option = config.option
     words = [*nodeids]
     words += ["-k", option.keyword] if option.keyword else []
     words += ["-m", option.markexpr] if option.markexpr else []
     words += [word for prefix in option.deselect or () for word in ("--deselect", prefix)]
-    narrowed_by_plugin = dropped and not words
-    words += ["--lf"] if settings.last_failed else []
-    words += ["--wf-since", option.wf_since] if option.wf_since else []
-    words += ["--wf-shard", option.wf_shard] if settings.shard else []
-    return f"{shlex.join(words)}{' (narrowed by a plugin)' if narrowed_by_plugin else ''}".strip()
+    by_plugin = " (narrowed by a plugin)" if dropped and not words else ""
+    return f"{shlex.join([*words, *narrowing])}{by_plugin}".strip()

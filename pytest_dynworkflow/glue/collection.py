@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import fnmatch
-import re
 from collections.abc import Generator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -49,7 +47,9 @@ class Collection:
         """What importing them read, such as a prompt kept in a file."""
         self._items: dict[str, pytest.Item] = {}
         self.scope = scope = current_scope()
-        scope.settings = options.assignments([*config.getini("wf_set"), *config.option.wf_set])
+        scope.settings = options.assignments(
+            [*options.ini(config, "wf_set"), *config.option.wf_set]
+        )
         scope.since = config.option.wf_since
         scope.outputs = options.outputs(config)
         # pytest cannot find an item that is made at run time, so the controller does the choosing.
@@ -77,30 +77,39 @@ class Collection:
         """A workflow in a named folder need not be called test_*.py."""
         if file_path not in self._targets.with_steps or parent.session.isinitpath(file_path):
             return None
-        if self._is_test_file(file_path):
+        if self._targets.is_test_file(file_path):
             return None
         return parent.ihook.pytest_pycollect_makemodule(module_path=file_path, parent=parent)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_pycollect_makemodule(
+        self, module_path: Path, parent: pytest.Collector
+    ) -> Generator[None, pytest.Module, pytest.Module]:
+        module = yield
+        if module_path in self._targets.candidates:
+            name = self._targets.in_project(module_path) or module_path.name
+            if not module_path.is_relative_to(self._config.rootpath):
+                # pytest gives a file outside its rootdir an empty node id.
+                module = pytest_internals.module_called(name, parent, module_path)
+            self.files.setdefault(module_path, Collected(module, name))
+        return module
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(
         self, collector: pytest.Collector
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
-        if (
-            not isinstance(collector, pytest.Module)
-            or collector.path not in self._targets.candidates
-        ):
+        """With --doctest-modules a file has two collectors, and either may import it."""
+        collected, scope = self.files.get(collector.path), self.scope
+        if collected is None or not isinstance(collector, pytest.Module):
             return (yield)
-        if type(collector).__name__ == "DoctestModule":
-            return (yield)
-        path, root, scope = collector.path, self._targets.root, self.scope
-        name = path.relative_to(root).as_posix() if path.is_relative_to(root) else path.name
-        collected = self.files[path] = Collected(collector, name)
+        if type(collector) is type(collected.module) and collector is not collected.module:
+            collected = self.files[collector.path] = Collected(collector, collected.name)
         scope.in_workflow, scope.changed_only, scope.left_out = True, False, collected.left_out
         try:
             with self.reads:
                 return (yield)
         finally:
-            collected.changed_only = scope.changed_only
+            collected.changed_only |= scope.changed_only
             scope.in_workflow, scope.left_out = False, {}
 
     @pytest.hookimpl(tryfirst=True)
@@ -113,7 +122,7 @@ class Collection:
         if collector is not collected.module:
             raise WorkflowError(f"step {name} is inside a class; move it to the top of the file")
         # A test file imports steps to test them, not to run them.
-        if obj.__module__ != collector.obj.__name__ and self._is_test_file(collector.path):
+        if obj.__module__ != collector.obj.__name__ and self._targets.is_test_file(collector.path):
             return []
         if any(definition.step is step for definition in collected.definitions.values()):
             return []
@@ -132,7 +141,3 @@ class Collection:
         error = call.excinfo.value if call.excinfo else None
         if isinstance(node, pytest.Collector) and isinstance(error, WorkflowError):
             raise pytest.UsageError(f"{node.nodeid}: {error}")
-
-    def _is_test_file(self, path: Path) -> bool:
-        patterns = self._config.getini("python_files")
-        return any(fnmatch.fnmatch(path.name, re.sub(r".*/", "", pattern)) for pattern in patterns)

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Generator
-from typing import TYPE_CHECKING
 
 import pytest
 
+from pytest_dynworkflow.glue import pytest_internals
 from pytest_dynworkflow.glue.collection import Collection
-from pytest_dynworkflow.glue.targets import Targets
+from pytest_dynworkflow.glue.targets import Targets, typed
 from pytest_dynworkflow.glue.xdist_workers import Takeover
 from pytest_dynworkflow.model.errors import WorkflowError
-
-if TYPE_CHECKING:
-    from pytest_dynworkflow.glue.running import Running
 
 
 class Controller:
@@ -21,7 +18,7 @@ class Controller:
         self._config = config
         self._collection = Collection(config, targets)
         self._takeover = Takeover()
-        self._running: Running | None = None
+        self._notes: list[str] = []
         config.pluginmanager.register(self._collection)
         config.pluginmanager.register(self._takeover)
 
@@ -36,17 +33,38 @@ class Controller:
     def pytest_collection_modifyitems(
         self, session: pytest.Session, items: list[pytest.Item]
     ) -> Generator[None]:
-        if not self._collection.workflows:
-            return (yield)
-        from pytest_dynworkflow.glue.pytest_internals import stop_selecting_last_failed
-        from pytest_dynworkflow.glue.running import Running
-
-        stop_selecting_last_failed(self._config)
+        if self._collection.workflows:
+            pytest_internals.stop_skipping_stepwise(self._config)
         yield
-        if not session.testsfailed or self._config.option.continue_on_collection_errors:
+        goes_on = not session.testsfailed or self._config.option.continue_on_collection_errors
+        if self._collection.workflows and goes_on:
+            from pytest_dynworkflow.glue.running import Running
+
             try:
-                self._running = Running(session, self._collection, items)
+                running = Running(session, self._collection, items)
             except WorkflowError as error:
                 raise pytest.UsageError(str(error)) from None
-            self._config.pluginmanager.register(self._running, "dynworkflow-running")
-        return None
+            self._config.pluginmanager.register(running, "dynworkflow-running")
+
+    @pytest.hookimpl(specname="pytest_collection_modifyitems", trylast=True)
+    def pytest_after_filters(self, items: list[pytest.Item]) -> None:
+        """Comes after -k and -m, and before --lf."""
+        config, survivors = self._config, set(items)
+        for collected in self._collection.workflows:
+            if not survivors.isdisjoint(collected.items):
+                continue
+            if not collected.definitions:
+                # A suite that leaves out its paid tests needs no agent.
+                del self._collection.files[collected.module.path]
+            elif (marks := config.option.markexpr) and not typed(config, [marks, f"-m{marks}"]):
+                self._notes.append(
+                    f"-m {marks!r} in addopts leaves out every step of {collected.name}; "
+                    "add -m '' to run them"
+                )
+        if self._collection.workflows:
+            pytest_internals.stop_selecting_last_failed(config)
+            if config.option.collectonly and config.getoption("lf", False):
+                self._notes.append("--lf picks a workflow's items as it runs; --wf-plan shows them")
+
+    def pytest_report_collectionfinish(self) -> list[str]:
+        return self._notes

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import types
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
 
-from pytest_dynworkflow.glue import targets
+from pytest_dynworkflow.glue import pytest_internals, targets
 
 if TYPE_CHECKING:
     from pytest_dynworkflow.fixtures.agent import Agent
@@ -21,21 +23,26 @@ CONTEXT: pytest.StashKey[ItemContext] = pytest.StashKey()
 
 def register(config: pytest.Config, *, over_others: bool) -> None:
     """Outside a workflow, another plugin's fixture of the same name keeps its place."""
-    others = [
-        plugin
-        for name, plugin in config.pluginmanager.list_name_plugin()
-        if isinstance(plugin, types.ModuleType) and not name.endswith("conftest.py")
-    ]
+    others = [] if over_others else pytest_internals.plugin_fixtures(config)
+    taken = {f.name for f in others if f.folder is None and f.name not in f.parameters}
     holder = types.ModuleType("dynworkflow-fixtures")
-    for name in targets.FIXTURES:
-        if over_others or not any(_defines(plugin, name) for plugin in others):
-            setattr(holder, name, globals()[name])
+    for name in targets.FIXTURES - taken:
+        setattr(holder, name, globals()[name])
     config.pluginmanager.register(holder)
 
 
-def _defines(plugin: types.ModuleType, name: str) -> bool:
-    fixtures = (value for value in vars(plugin).values() if type(value) is type(agent))
-    return any(fixture.name == name for fixture in fixtures)
+def put_below_wrappers(session: pytest.Session) -> None:
+    """Ours are registered last, and would hide a plugin's `def agent(agent)`."""
+    for fixture in pytest_internals.plugin_fixtures(session.config):
+        if fixture.folder is None and fixture.name in targets.FIXTURES & set(fixture.parameters):
+            pytest_internals.put_fixture_below_wrappers(session, fixture.name, __name__)
+
+
+def not_recognised(path: Path) -> str:
+    return (
+        f"{path.name} was not recognised as a workflow. Add `import pytest_dynworkflow` to it, "
+        "and take `agent` and the like as parameters of its tests, steps or fixtures."
+    )
 
 
 def _context(request: pytest.FixtureRequest) -> ItemContext:
@@ -48,12 +55,9 @@ def _context(request: pytest.FixtureRequest) -> ItemContext:
     if inside_workflow():
         pytest.skip("inside a workflow's agent or command, no second workflow starts")
     if request.path not in targets.of(request.config).named:
-        pytest.skip(f"a workflow runs only when named: pytest {request.path.name}")
-    pytest.fail(
-        f"{request.path.name} was not recognised as a workflow. Make `{request.fixturename}` a "
-        "parameter of the test or of a fixture, and add `import pytest_dynworkflow` to the file.",
-        pytrace=False,
-    )
+        path = os.path.relpath(request.path, request.config.invocation_params.dir)
+        pytest.skip(f"a workflow runs only when named: pytest {path}")
+    pytest.fail(not_recognised(request.path), pytrace=False)
 
 
 @pytest.fixture

@@ -11,10 +11,13 @@ from pathlib import Path
 
 import pytest
 
-from pytest_dynworkflow.glue.targets import conftest_files, read_source
+from pytest_dynworkflow.glue import options
+from pytest_dynworkflow.glue.targets import read_source
 
 _OPEN_AT_START = pytest.StashKey[set[tuple[int, int]]]()
 _NODE_HOOKS = ("pytest_configure_node", "pytest_testnodeready", "pytest_testnodedown")
+# All that these hand to a worker, a copy has already.
+_INHERITED = ("pytest_randomly",)
 _WORKER_SETUP = rb"workerinput|PYTEST_XDIST_WORKER|xdist_worker"
 
 
@@ -28,7 +31,7 @@ def why_not_fork(config: pytest.Config) -> str:
     """Empty when forking is safe."""
     if sys.platform != "linux" or not Path("/proc/self/task").exists():
         return "forking is only safe on Linux"
-    if not config.getini("wf_fork"):
+    if not options.ini(config, "wf_fork"):
         return "wf_fork is off"
     if any(spec != "popen" for spec in config.option.tx):
         return "--tx is given"
@@ -37,11 +40,12 @@ def why_not_fork(config: pytest.Config) -> str:
     if _open_files() - config.stash.get(_OPEN_AT_START, set()):
         return "a plugin or an import holds a file or a connection open"
     for name in _NODE_HOOKS:
-        if implementations := getattr(config.hook, name).get_hookimpls():
-            return f"{implementations[0].function.__module__} implements {name}"
-    for path in conftest_files(config):
-        if re.search(_WORKER_SETUP, read_source(path)):
-            return f"{path.name} sets up each worker"
+        for implementation in getattr(config.hook, name).get_hookimpls():
+            if (module := implementation.function.__module__) not in _INHERITED:
+                return f"{module} implements {name}"
+    for name, _ in config.pluginmanager.list_name_plugin():
+        if name.endswith("conftest.py") and re.search(_WORKER_SETUP, read_source(Path(name))):
+            return "conftest.py sets up each worker"
     return ""
 
 

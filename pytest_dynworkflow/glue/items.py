@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import inspect
+import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import pytest
@@ -13,15 +14,15 @@ import pytest
 from pytest_dynworkflow.glue import pytest_internals
 from pytest_dynworkflow.glue.fixtures import CONTEXT
 from pytest_dynworkflow.model.errors import ItemError, SetupError
-from pytest_dynworkflow.model.messages import Job
 from pytest_dynworkflow.workflow.arguments import NOT_LISTED, arguments_for
-from pytest_dynworkflow.workflow.ids import Repeats, listed_ids
+from pytest_dynworkflow.workflow.ids import Repeats, item_id, listed_ids
 from pytest_dynworkflow.workflow.results import History
 from pytest_dynworkflow.workflow.scope import STEP_ATTRIBUTE
 from pytest_dynworkflow.workflow.steps import Step
 from pytest_dynworkflow.workflow.values import results_of, to_json
 
 PLACEHOLDER = "*"
+_PARAM = type(pytest.param())
 
 
 class StepItem(pytest.Function):
@@ -31,8 +32,10 @@ class StepItem(pytest.Function):
     value: str | None = None
     listed: object = NOT_LISTED
 
-    def take_arguments(self, job: Job) -> None:
+    def setup(self) -> None:
+        job = self.stash[CONTEXT].job
         self.callspec.params.update(arguments_for(self.definition.step, job, self.listed))
+        super().setup()
 
     def runtest(self) -> None:
         __tracebackhide__ = True
@@ -71,15 +74,17 @@ class Definition:
         if not isinstance(self.step.source, list):
             self.items = [self._make(PLACEHOLDER if self.grows else None, v) for v in variants]
             return self.items
+        entries = [self._unpack(entry) for entry in self.step.source]
         try:
-            values = [to_json(value) for value in self.step.source]
+            values = [to_json(listed) for listed, _, _ in entries]
         except ItemError as error:
             raise SetupError(f"the source of step {self.name}: {error}") from None
         repeats = Repeats()
-        ids = [repeats.unique(id) for id in listed_ids(values)]
-        for listed, value, id in zip(self.step.source, values, ids, strict=True):
+        for entry, value, usual in zip(entries, values, listed_ids(values), strict=True):
+            listed, given, marks = entry
+            id = repeats.unique(item_id(json.dumps(given)) if isinstance(given, str) else usual)
             for variant in variants:
-                item = self._make(id, variant, listed)
+                item = self._make(id, variant, listed, marks)
                 item.value, item.listed = value, listed
                 self.items.append(item)
         return self.items
@@ -92,11 +97,25 @@ class Definition:
             item.keywords.update((mark.name, mark) for mark in item.own_markers)
         return item
 
-    def _make(self, id: str | None, variant: int, value: object = None) -> StepItem:
+    def _unpack(self, entry: object) -> tuple[object, object, Iterable[pytest.Mark]]:
+        """Its value, and the id and marks that `pytest.param` gave it."""
+        if not isinstance(entry, _PARAM):
+            return entry, None, ()
+        if len(entry.values) != 1:
+            raise SetupError(
+                f"the source of step {self.name}: pytest.param takes one value here; "
+                "put several in a tuple"
+            )
+        marks = [m.mark if isinstance(m, pytest.MarkDecorator) else m for m in entry.marks]
+        return entry.values[0], entry.id, marks
+
+    def _make(
+        self, id: str | None, variant: int, value: object = None, marks: Iterable[pytest.Mark] = ()
+    ) -> StepItem:
         ids = [part for part in (id, self.variants[variant]) if part]
         params = {self.step.argument: value} if self.step.argument else {}
         item: StepItem = pytest_internals.item_from_template(
-            StepItem, self.templates[variant], ids, params
+            StepItem, self.templates[variant], ids, params, marks
         )
         item.definition, item.item_id, item.variant = self, id, variant
         return item

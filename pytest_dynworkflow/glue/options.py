@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import pytest
 
@@ -31,13 +31,20 @@ _VALUES = {
     "baseline": ("FILE", "Accepted findings (default: .dynamic-workflows/baseline.json)"),
 }
 _VARIABLES = {"concurrency": "WF_CONCURRENCY", "journal": "WF_JOURNAL"}
+_INI_TYPES: dict[str, Literal["int", "float"]] = {
+    "concurrency": "int",
+    "max-calls": "int",
+    "max-tokens": "int",
+    "max-cost": "float",
+}
+WITH_VALUE = frozenset(f"--wf-{name}" for name in (*_VALUES, "set", "since", "shard"))
 
 
 def add_options(parser: pytest.Parser) -> None:
     group = parser.getgroup("dynworkflow", "workflows of coding agents")
     for name, (metavar, text) in _VALUES.items():
         group.addoption(f"--wf-{name}", metavar=metavar, help=text)
-        parser.addini(_ini(name), text, default="")
+        parser.addini(_ini(name), text, _INI_TYPES.get(name), default=None)
     text = "Set a param() of the workflow; may be repeated"
     group.addoption("--wf-set", action="append", default=[], metavar="NAME=VALUE", help=text)
     parser.addini("wf_set", "NAME=VALUE lines for workflows that have that param()", "linelist")
@@ -65,7 +72,7 @@ def read_settings(config: pytest.Config) -> Settings:
         journal=journal_path(config),
         plan=config.option.wf_plan,
         fresh=config.option.wf_fresh,
-        apply=not (config.option.wf_no_apply or config.getini("wf_no_apply")),
+        apply=not (config.option.wf_no_apply or ini(config, "wf_no_apply")),
         shard=_shard(config.option.wf_shard),
         concurrency=concurrency(config),
         max_calls=_DEFAULT_MAX_CALLS if max_calls is None else max_calls,
@@ -75,6 +82,13 @@ def read_settings(config: pytest.Config) -> Settings:
         last_failed=config.getoption("lf", False),
         failed_first=config.getoption("failedfirst", False),
     )
+
+
+def ini(config: pytest.Config, name: str) -> Any:
+    try:
+        return config.getini(name)
+    except (TypeError, ValueError, pytest.UsageError) as error:
+        raise pytest.UsageError(f"the setting {name} is not valid: {error}") from None
 
 
 def agent_override(config: pytest.Config) -> str | None:
@@ -156,17 +170,14 @@ def _given(config: pytest.Config, name: str) -> str | None:
 
 
 def _value(config: pytest.Config, name: str) -> str | None:
-    try:
-        return _given(config, name) or str(config.getini(_ini(name))) or None
-    except TypeError:
-        raise pytest.UsageError(
-            f"{config.inipath}: put the value of {_ini(name)} in quotes"
-        ) from None
+    value = _given(config, name) or ini(config, _ini(name))
+    return None if value in (None, "") else str(value)
 
 
 def _path(config: pytest.Config, name: str) -> Path | None:
     text = _value(config, name)
-    folder = config.invocation_params.dir if _given(config, name) else config.rootpath
+    file = None if _given(config, name) else config.inipath
+    folder = file.parent if file else config.invocation_params.dir
     return folder / Path(text).expanduser() if text else None
 
 

@@ -5,34 +5,20 @@ Reports are handed back and not logged: an item's outcome is only final once its
 
 from __future__ import annotations
 
-import bdb
+import faulthandler
 import os
 import types
-from collections.abc import Callable
-from typing import Literal
+from collections.abc import Generator
 
 import pytest
 
 from pytest_dynworkflow.fixtures.context import ItemContext, Station
-from pytest_dynworkflow.glue import pytest_internals
+from pytest_dynworkflow.glue import endings, pytest_internals
 from pytest_dynworkflow.glue.collection import Collection
 from pytest_dynworkflow.glue.fixtures import CONTEXT
-from pytest_dynworkflow.glue.items import StepItem
-from pytest_dynworkflow.model.errors import (
-    AgentError,
-    CutOff,
-    ItemError,
-    Rejected,
-    SetupError,
-    StartOver,
-    WorkflowError,
-)
+from pytest_dynworkflow.model.errors import CutOff, WorkflowError
 from pytest_dynworkflow.model.messages import ItemEnd, Job
-from pytest_dynworkflow.model.run import Status
-from pytest_dynworkflow.workflow.reads import Reads
-
-Phase = Literal["setup", "call", "teardown"]
-_REASON_LENGTH = 500
+from pytest_dynworkflow.workflow.reads import Reads, unwatched
 
 
 class ItemRunner:
@@ -44,6 +30,8 @@ class ItemRunner:
         self._station = station
         self._last: pytest.Item | None = None
         self._running = False
+        self._made: list[tuple[pytest.TestReport, BaseException | None]] = []
+        """For the item that runs now, its subtests' included, each with what was raised."""
         self.reports: list[pytest.TestReport] = []
         """Of the job that ran last."""
         session.config.pluginmanager.register(self, "dynworkflow-runner")
@@ -68,20 +56,24 @@ class ItemRunner:
         context = item.stash[CONTEXT] = ItemContext(self._station, job)
         end, scope = context.end, self._collection.scope
         scope.in_workflow, scope.left_out = True, end.left_out
-        os.chdir(context.root)  # paths from files() are relative to it
         try:
+            # Edits land in the controller's tree only, so elsewhere a copy has to show them.
+            behind = self._station.remote and job.lineage
+            # Paths from files() are relative.
+            os.chdir(context.own_bench().copy.path if behind else context.root)
             self._protocol(item, end)
             if end.status in ("passed", "rejected") and context.violation:
-                self._note(end, context.violation)
+                endings.note_error(end, context.violation)
             if not end.start_over and end.status != "not run":
                 context.take_edit()
-        except (ItemError, OSError) as error:
-            self._note(end, error)
+        except (WorkflowError, CutOff, OSError) as error:
+            endings.note_error(end, error)
         finally:
             scope.in_workflow = False
+            os.chdir(context.root)
             context.close()
             del item.stash[CONTEXT]
-            pytest_internals.drop_request(item)
+            pytest_internals.forget_captured_output(item)
         return end
 
     def close(self) -> None:
@@ -95,46 +87,48 @@ class ItemRunner:
         context = item.stash.get(CONTEXT, None)
         if context is None:
             return None
-        hook, end = item.ihook, context.end
-        reads = Reads(context.root)
-
-        def set_up() -> None:
-            __tracebackhide__ = True
-            try:
-                hook.pytest_runtest_setup(item=item)
-            except BaseException:
-                # Fixtures that wanted the step's arguments failed for the lack of them.
-                if unusable:
-                    raise unusable[0] from None
-                raise
-            if unusable:
-                raise unusable[0]
-
-        unusable = self._give_arguments(item, context.job)
-        pytest_internals.begin_request(item)
-        try:
-            if self._phase(item, "setup", set_up, reads) and not item.config.option.setuponly:
-                self._phase(item, "call", lambda: hook.pytest_runtest_call(item=item), reads)
-            elif end.status == "passed":
-                end.status, end.reason = "skipped", "only its fixtures were set up"
-        finally:
-            self._phase(
-                item,
-                "teardown",
-                lambda: hook.pytest_runtest_teardown(item=item, nextitem=nextitem),
-                reads,
-            )
+        faulthandler.cancel_dump_traceback_later()  # `faulthandler_timeout` is for unit tests
+        end, self._made = context.end, []
+        with Reads(context.root) as reads:
+            phases = pytest_internals.run_without_logging(item, nextitem)
+        self.reports += phases
+        for report, error in self._made:
+            is_subtest = all(report is not phase for phase in phases)
+            if not (is_subtest and report.skipped) or isinstance(error, endings.NO_FAILURES):
+                endings.note_report(end, report, error)
+        if item.config.getoption("setuponly", False) and end.status == "passed":
+            end.status, end.reason = "skipped", "only its fixtures were set up"
         end.files = list(dict.fromkeys([*context.own_files, *sorted(reads.files)]))
         end.whole_project |= reads.anything
+        self._made = []
         return True
 
-    def _give_arguments(self, item: pytest.Item, job: Job) -> list[Exception]:
-        try:
-            if isinstance(item, StepItem):
-                item.take_arguments(job)
-        except Exception as error:
-            return [error]
-        return []
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        if CONTEXT not in item.stash:
+            return (yield)
+        error = call.excinfo.value if call.excinfo else None
+        if isinstance(error, endings.NO_FAILURES):
+            call.excinfo = call.from_call(lambda: pytest.skip(str(error)), call.when).excinfo
+        with unwatched():
+            report = yield
+        error = error or (call.excinfo.value if call.excinfo else None)  # unittest's come late
+        if isinstance(error, WorkflowError) and report.failed:
+            report.longrepr = str(error)
+        self._made.append((report, error))
+        return report
+
+    @pytest.hookimpl(tryfirst=True, optionalhook=True)
+    def pytest_timeout_set_timer(self, item: pytest.Item) -> bool | None:
+        """pytest-timeout's project-wide limit is for unit tests, and would kill paid calls."""
+        if CONTEXT not in item.stash:
+            return None
+        mark = item.get_closest_marker("timeout")
+        words = map(str, item.config.invocation_params.args)
+        is_typed = any(word.partition("=")[0] == "--timeout" for word in words)
+        return None if is_typed or (mark and (mark.args or "timeout" in mark.kwargs)) else True
 
     def _protocol(self, item: pytest.Item, end: ItemEnd) -> ItemEnd:
         try:
@@ -145,74 +139,9 @@ class ItemRunner:
         except (KeyboardInterrupt, pytest.exit.Exception) as error:
             self._running = False
             self.reports = []
+            self._leave_scope(None)
             end.status, end.stop, end.reason = "not run", "interrupt", str(error) or "interrupted"
         return end
-
-    def _phase(
-        self, item: pytest.Item, when: Phase, action: Callable[[], object], reads: Reads
-    ) -> bool:
-        end = item.stash[CONTEXT].end
-        raised: list[BaseException] = []
-
-        def act() -> None:
-            __tracebackhide__ = True
-            try:
-                with reads:
-                    action()
-            except BaseException as error:
-                raised.append(error)
-                if not isinstance(error, Rejected | CutOff | StartOver | WorkflowError):
-                    raise
-            if (
-                raised
-                and isinstance(raised[0], WorkflowError)
-                and not isinstance(raised[0], SetupError)
-            ):
-                pytest.fail(str(raised[0]), pytrace=False)
-            elif raised:
-                pytest.skip(str(raised[0]))
-
-        call = pytest.CallInfo.from_call(act, when, (pytest.exit.Exception, KeyboardInterrupt))
-        report = item.ihook.pytest_runtest_makereport(item=item, call=call)
-        self.reports.append(report)
-        if raised and not hasattr(report, "wasxfail"):
-            self._note(end, raised[0])
-        elif not report.passed:
-            reason = getattr(report, "wasxfail", "") or report.longreprtext
-            self._set(end, "skipped" if report.skipped else "failed", reason, None)
-        if report.failed and raised and not isinstance(raised[0], bdb.BdbQuit):
-            if isinstance(raised[0], ItemError) and item.config.option.usepdb:
-                call.excinfo = pytest.ExceptionInfo.from_exception(raised[0])
-            item.ihook.pytest_exception_interact(node=item, call=call, report=report)
-        return bool(report.passed)
-
-    def _note(self, end: ItemEnd, error: BaseException) -> None:
-        text = str(error)
-        match error:
-            case StartOver():
-                end.start_over = True
-            case SetupError():
-                end.status, end.stop, end.reason = "not run", "setup", text
-            case Rejected():
-                self._set(end, "rejected", text, None)
-            case CutOff():
-                self._set(end, "not run", text, None)
-            case pytest.skip.Exception():
-                self._set(end, "skipped", text, None)
-            case AgentError():
-                self._set(end, "failed", text, error.cause)
-            case AssertionError() | pytest.fail.Exception():
-                self._set(end, "failed", text or "assertion failed", "gate")
-            case WorkflowError():
-                self._set(end, "failed", text, "error")
-            case _:
-                self._set(end, "failed", f"{type(error).__name__}: {text}", "error")
-
-    def _set(self, end: ItemEnd, status: Status, reason: str, cause: str | None) -> None:
-        if end.status == "passed" or (status == "failed" and end.status in ("rejected", "skipped")):
-            lines = reason.strip().splitlines() or [""]
-            reason = " ".join(lines) if status == "rejected" else lines[0]
-            end.status, end.reason, end.cause = status, reason[:_REASON_LENGTH], cause
 
     def _leave_scope(self, following: pytest.Item | None) -> None:
         if self._last is None:

@@ -3,22 +3,66 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 import os
 import sys
 import types
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import pytest
 
 
+class PluginFixture:
+    def __init__(self, definition: Any, folder: Path | None) -> None:
+        code = getattr(inspect.unwrap(definition), "__code__", None)
+        count = code.co_argcount + code.co_kwonlyargcount if code else 0
+        self.name: str = definition.name
+        self.parameters: tuple[str, ...] = code.co_varnames[:count] if code else ()
+        self.autouse: bool = definition._fixture_function_marker.autouse
+        self.folder = folder
+        """Where it applies, if it is from a conftest.py."""
+
+
+def plugin_fixtures(config: pytest.Config) -> Iterator[PluginFixture]:
+    """Those of the conftest.py files and plugins loaded so far, but for pytest's own and ours."""
+    for name, plugin in config.pluginmanager.list_name_plugin():
+        if not isinstance(plugin, types.ModuleType):
+            continue
+        if plugin.__name__.startswith(("_pytest.", "dynworkflow-")):
+            continue
+        folder = Path(name).parent if name.endswith("conftest.py") else None
+        for value in vars(plugin).values():
+            if type(value).__name__ == "FixtureFunctionDefinition":
+                yield PluginFixture(value, folder)
+
+
+def put_fixture_below_wrappers(session: pytest.Session, name: str, module: str) -> None:
+    """Among plugins, the fixture that was loaded last wins."""
+    manager: Any = session._fixturemanager
+    definitions = manager._arg2fixturedefs.get(name, [])
+    definitions.sort(key=lambda d: 2 if name in d.argnames else d.func.__module__ == module)
+
+
+def module_called(nodeid: str, parent: Any, path: Path) -> pytest.Module:
+    id = type(parent.id)(path=nodeid) if hasattr(parent, "id") else nodeid  # text before 9.2
+    return pytest.Module.from_parent(parent, path=path, nodeid=id)
+
+
 def item_from_template(
-    kind: type[pytest.Function], template: Any, ids: list[str], params: dict[str, object]
+    kind: type[pytest.Function],
+    template: Any,
+    ids: list[str],
+    params: dict[str, object],
+    marks: Iterable[pytest.Mark],
 ) -> Any:
     """An item like `template` with another id and other values, without collecting again."""
     callspec = dataclasses.replace(
-        template.callspec, params={**template.callspec.params, **params}, _idlist=ids
+        template.callspec,
+        params={**template.callspec.params, **params},
+        marks=[*template.callspec.marks, *marks],
+        _idlist=ids,
     )
     return kind.from_parent(
         template.parent,
@@ -47,14 +91,13 @@ def fixtures_from(item: pytest.Item, module: str, names: Iterable[str]) -> set[s
     return found
 
 
-def begin_request(item: Any) -> None:
-    if not getattr(item, "_request", True):
-        item._initrequest()
+def run_without_logging(item: pytest.Item, nextitem: pytest.Item) -> list[pytest.TestReport]:
+    runner: Any = item.config.pluginmanager.get_plugin("runner")
+    reports: list[pytest.TestReport] = runner.runtestprotocol(item, log=False, nextitem=nextitem)
+    return reports
 
 
-def drop_request(item: Any) -> None:
-    if hasattr(item, "_request"):
-        item._request, item.funcargs = False, None
+def forget_captured_output(item: pytest.Item) -> None:
     item._report_sections = []
 
 
@@ -91,6 +134,13 @@ def stop_selecting_last_failed(config: pytest.Config) -> None:
     plugin: Any = config.pluginmanager.get_plugin("lfplugin")
     if plugin is not None:
         plugin.active = False
+
+
+def stop_skipping_stepwise(config: pytest.Config) -> None:
+    """Items do not run in the order of collection, and those that passed replay for free."""
+    plugin: Any = config.pluginmanager.get_plugin("stepwiseplugin")
+    if plugin is not None:
+        plugin.reset = True
 
 
 def last_failed_ids(config: pytest.Config) -> set[str]:

@@ -27,6 +27,7 @@ class Reporter:
         self._mask = mask
         self._held: dict[Task, list[pytest.TestReport]] = {}
         self._started: set[Task] = set()
+        self._logging = False
         self.logged = 0
         self._config.pluginmanager.register(self, "dynworkflow-reporter")
 
@@ -77,10 +78,18 @@ class Reporter:
         self.logged += 1
         if reports:
             self.started(task)
+            self._logging = True
             for report in reports:
                 hook.pytest_runtest_logreport(report=report)
+            self._logging = False
             hook.pytest_runtest_logfinish(nodeid=task.nodeid, location=reports[0].location)
         self._started.discard(task)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        """Without workers, a subtest's report is logged while its item still runs."""
+        if not self._logging and any(t.node and t.nodeid == report.nodeid for t in self._started):
+            self._make_safe(report)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_report_teststatus(self, report: pytest.TestReport) -> tuple[str, str, str] | None:
@@ -89,8 +98,9 @@ class Reporter:
 
     def _conform(self, record: ItemRecord, reports: list[pytest.TestReport]) -> None:
         """Make pytest's reports say what the record says, in text that is safe to show."""
-        main = next((report for report in reports if report.when == "call"), reports[0])
-        if record.status == "failed" and not any(report.failed for report in reports):
+        phases = {report.when: report for report in reports}  # subtests come before the call
+        main = phases.get("call", reports[0])
+        if record.status == "failed" and not any(report.failed for report in phases.values()):
             main.outcome, main.longrepr = "failed", record.details or record.reason
         elif record.status in _WORDS or (record.status == "skipped" and main.passed):
             text = self._safe(f"{record.status}: {record.reason}")
@@ -100,21 +110,23 @@ class Reporter:
             )
             vars(main)["dynworkflow_status"] = record.status if record.status in _WORDS else None
         for report in reports:
+            if report.failed and record.missing:
+                note = f"This gather is partial: {len(record.missing)} items are missing."
+                report.longrepr = f"{report.longrepr}\n\n{note}"
+            self._make_safe(report)
             if report.failed:
-                text = report.longreprtext
-                if record.missing:
-                    text += f"\n\nThis gather is partial: {len(record.missing)} items are missing."
-                record.details = record.details or self._safe(text)
-                if self._safe(text) != report.longreprtext or self._tampers(report):
-                    report.longrepr = self._safe(text)
-            report.sections = [(name, self._safe(text)) for name, text in report.sections]
+                record.details = record.details or str(report.longrepr)
         if self._config.getoption("xmlpath", None):
             reports[-1].user_properties += junit_properties(record)
 
-    def _tampers(self, report: pytest.TestReport) -> bool:
-        """The short summary prints this message, without the marks of a traceback in front."""
-        message = getattr(getattr(report.longrepr, "reprcrash", None), "message", "")
-        return self._safe(message) != message
+    def _make_safe(self, report: pytest.TestReport) -> None:
+        if report.failed:
+            text = str(report.longrepr)
+            # The short summary prints this message, without the marks of a traceback in front.
+            message = getattr(getattr(report.longrepr, "reprcrash", None), "message", "")
+            if self._safe(text) != text or self._safe(message) != message:
+                report.longrepr = self._safe(text)
+        report.sections = [(name, self._safe(text)) for name, text in report.sections]
 
     def _safe(self, text: str) -> str:
         return for_terminal(self._mask(text), _MAX_TEXT)

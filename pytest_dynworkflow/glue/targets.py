@@ -5,62 +5,103 @@ xdist starts its workers before collection, so the text of the files has to be e
 
 from __future__ import annotations
 
+import fnmatch
+import functools
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import pytest
 
-FIXTURES = ("agent", "shell", "workspace", "report")
-_PACKAGE = b"pytest_dynworkflow"
-_STEP = rb"(?m)^\s*@(?:\w+\.)?(?:each|gather|once|rounds)\b"
+from pytest_dynworkflow.glue import pytest_internals
+
+FIXTURES = frozenset({"agent", "shell", "workspace", "report"})
+PACKAGE = "pytest_dynworkflow"
 _PARAMETERS = rb"def (?!pytest_)\w+\(([^)]*)"
 
 
 class Targets:
-    def __init__(self, config: pytest.Config) -> None:
+    def __init__(self, config: pytest.Config, arguments: Iterable[str]) -> None:
+        self._config = config
+        self._reaching = functools.cache(self._fixtures_reaching_ours)
+        self.root = _project_root(config).resolve()
         self.named: dict[Path, list[str]] = {}
         """Each Python file that is named or lies directly in a named folder, with its node ids."""
-        self.candidates: dict[Path, bytes] = {}
-        """Those that may be workflows, with their text."""
-        self._whole: set[Path] = set()
-        self._config = config
-        self.root = _project_root(config)
-        if config.args_source == pytest.Config.ArgsSource.ARGS:
-            # An argument from addopts was not named by the person who typed `pytest`.
-            for argument in set(config.args) & {str(a) for a in config.invocation_params.args}:
-                self._add(argument)
-        for path in self._whole:
-            self.named[path] = []
-        if self.named:
-            self._look_inside()
-        self.with_steps = {
-            path
-            for path, text in self.candidates.items()
-            if _PACKAGE in text and re.search(_STEP, text)
-        }
+        self.candidates: set[Path] = set()
+        """Those that may be workflows."""
+        self.with_steps: set[Path] = set()
+        whole = []
+        for argument in arguments:
+            nodeid = argument.partition("::")[2]
+            for path in self.files_of(argument):
+                if path not in self.named:
+                    self._look_inside(path, by_name=path == self.path_of(argument))
+                self.named.setdefault(path, []).append(nodeid)
+                whole += [] if nodeid else [path]
+        self.named.update((path, []) for path in whole)
 
     def path_of(self, argument: str) -> Path:
         path = self._config.invocation_params.dir / argument.partition("::")[0]
         return Path(os.path.normpath(path))
 
-    def _add(self, argument: str) -> None:
-        path, nodeid = self.path_of(argument), argument.partition("::")[2]
+    def files_of(self, argument: str) -> list[Path]:
+        path = self.path_of(argument)
         if path.suffix == ".py":
-            self.named.setdefault(path, []).append(nodeid)
-            self._whole.update([] if nodeid else [path])
-        elif not any(
-            start.is_relative_to(path) for start in (self.root, self._config.invocation_params.dir)
-        ):
-            self._whole.update(file for file in path.glob("*.py") if file.name != "conftest.py")
+            return [path]
+        starts = (self.root, self._config.invocation_params.dir.resolve())
+        if any(start.is_relative_to(path.resolve()) for start in starts):
+            return []
+        return [file for file in path.glob("*.py") if file.name != "conftest.py"]
 
-    def _look_inside(self) -> None:
-        conftests = b"\n".join(read_source(path) for path in conftest_files(self._config))
-        through_fixture = _asks_for(conftests, ["agent"], conftests)
-        for path in self.named:
-            text = read_source(path)
-            if through_fixture or _PACKAGE in text or _asks_for(text, FIXTURES, conftests):
-                self.candidates[path] = text
+    def in_project(self, path: Path) -> str | None:
+        """Its path from the project root, however symlinks lead there."""
+        for root in (self.root, _project_root(self._config)):
+            if path.is_relative_to(root):
+                return path.relative_to(root).as_posix()
+        real = path.parent.resolve() / path.name
+        return real.relative_to(self.root).as_posix() if real.is_relative_to(self.root) else None
+
+    def is_test_file(self, path: Path) -> bool:
+        patterns = self._config.getini("python_files")
+        return any(
+            fnmatch.fnmatch(str(path), f"*/{pattern}")
+            if "/" in pattern
+            else fnmatch.fnmatch(path.name, pattern)
+            for pattern in patterns
+        )
+
+    def _look_inside(self, path: Path, *, by_name: bool) -> None:
+        text, is_test_file = read_source(path), self.is_test_file(path)
+        reaching, always = self._reaching(path.parent)
+        has_tests = by_name or is_test_file
+        if always and has_tests:
+            self.candidates.add(path)
+        if PACKAGE.encode() not in text and not (has_tests and _has_parameter(text, reaching)):
+            return
+        from pytest_dynworkflow.glue.outline import Outline
+
+        outline = Outline(text, self._config.getini("python_functions"))
+        if outline.has_steps:
+            self.with_steps.add(path)
+        # A file that is no test file is run by name for the steps that it imports.
+        borrows = outline.borrows_fixtures if is_test_file else by_name
+        asks = outline.asks_for(reaching) or (borrows and outline.imports_package)
+        if outline.has_steps or (has_tests and asks):
+            self.candidates.add(path)
+
+    def _fixtures_reaching_ours(self, folder: Path) -> tuple[set[str], bool]:
+        """The fixtures there that are ours or need one of ours, and whether one is autouse."""
+        others = [
+            fixture
+            for fixture in pytest_internals.plugin_fixtures(self._config)
+            if fixture.folder is None or folder.is_relative_to(fixture.folder)
+        ]
+        reaching = set(FIXTURES)
+        reaching -= {f.name for f in others if f.name not in f.parameters}
+        while more := {f.name for f in others if not reaching.isdisjoint(f.parameters)} - reaching:
+            reaching |= more
+        return reaching, any(fixture.autouse and fixture.name in reaching for fixture in others)
 
 
 _KEY = pytest.StashKey[Targets]()
@@ -68,13 +109,15 @@ _KEY = pytest.StashKey[Targets]()
 
 def of(config: pytest.Config) -> Targets:
     if _KEY not in config.stash:
-        config.stash[_KEY] = Targets(config)
+        given = config.args if config.args_source == pytest.Config.ArgsSource.ARGS else []
+        config.stash[_KEY] = Targets(config, typed(config, given))
     return config.stash[_KEY]
 
 
-def conftest_files(config: pytest.Config) -> list[Path]:
-    names = (name for name, _ in config.pluginmanager.list_name_plugin())
-    return [Path(name) for name in names if name.endswith("conftest.py")]
+def typed(config: pytest.Config, arguments: Iterable[str]) -> list[str]:
+    """An argument from addopts was not named by the person who typed `pytest`."""
+    words = set(map(str, config.invocation_params.args))
+    return [argument for argument in arguments if argument in words]
 
 
 def read_source(path: Path) -> bytes:
@@ -84,22 +127,17 @@ def read_source(path: Path) -> bytes:
         return b""  # pytest says what is wrong with it
 
 
-def _asks_for(text: bytes, fixtures: tuple[str, ...] | list[str], conftests: bytes) -> bool:
-    """Whether a function takes one of our fixtures, and not the project's own of that name."""
-    names = [name.encode() for name in fixtures if name.encode() in text]
-    if not names:
-        return False
-    taken = set(re.findall(rb"\w+", b" ".join(re.findall(_PARAMETERS, text))))
-    return any(
-        name in taken and not any(b"def %s(" % name in source for source in (text, conftests))
-        for name in names
-    )
+def _has_parameter(text: bytes, names: set[str]) -> bool:
+    """A quick look, which spares most suites the parsing."""
+    mentioned = {word for word in map(str.encode, names) if word in text}
+    parameters = b" ".join(re.findall(_PARAMETERS, text)) if mentioned else b""
+    return any(re.search(rb"\b%s\b" % word, parameters) for word in mentioned if word in parameters)
 
 
 def _project_root(config: pytest.Config) -> Path:
     """pytest's rootdir, unless that is only the folder where pytest happened to start."""
     root = config.rootpath
-    if config.inipath or config.option.rootdir or (root / "setup.py").exists():
+    if config.inipath or config.known_args_namespace.rootdir or (root / "setup.py").exists():
         return root
     for folder in (root, *root.parents):
         if folder != root and folder == Path.home():
