@@ -77,7 +77,8 @@ class Flow:
         self._project = project
         self._journal = journal
         self.mask = mask
-        self.memory = Memory(journal, project, self.run.workflow, workflow.files)
+        fake = "fake" in (settings.agent, *(info.preset for info in self.run.agents.values()))
+        self.memory = Memory(journal, project, self.run.workflow, workflow.files, rehearsal=fake)
         self.outcomes = Outcomes(self.memory, project, workflow.code)
         parents = {name: kept.parent for name, kept in self.outcomes.earlier.items()}
         self.selection.trace_sought(parents)

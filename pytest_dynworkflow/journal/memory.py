@@ -55,15 +55,22 @@ class Memory:
     """Thread-safe. Several may share a Journal and a Project."""
 
     def __init__(
-        self, journal: Journal, project: Project, workflow: str, workflow_files: Iterable[str]
+        self,
+        journal: Journal,
+        project: Project,
+        workflow: str,
+        workflow_files: Iterable[str],
+        *,
+        rehearsal: bool = False,
     ) -> None:
+        """A rehearsal's outcomes are kept apart, since they say nothing about a real run."""
         if journal.path is not None:
             project.exclude(files_of(journal.path.absolute()))
         self._journal = journal
         self._workflow = workflow
         self._lock = threading.RLock()
         self._answers = Answers(journal)
-        self._items = Items(journal, workflow)
+        self._items = Items(journal, f"{workflow}\0rehearsal" if rehearsal else workflow)
         self._own = OwnEdits(journal, project, workflow)
         never_changes = [workflow, *workflow_files]
         self._watcher = Watcher(journal, project, self._own, never_changes, self._settle)

@@ -116,7 +116,7 @@ def test_the_printed_rerun_commands_work_as_pasted_from_a_subfolder(sandbox, mon
         report = (sandbox.folder() / "report.html").read_text(encoding="utf-8")
         printed = re.findall(r"^ +pytest (.*)", shown, re.M)
         printed += [json.loads(c)[7:] for c in re.findall(r'"pytest (?:[^"\\]|\\.)*"', report)]
-        targets = {command for command in printed if "::" in command}
+        targets = {command for command in printed if f"::{step}[" in command}
         assert len(failed) == len(targets) == count
         # One pytest for all of them, since starting one for each would take a minute.
         command = f"{sys.executable} -m pytest {' '.join(targets)}"
@@ -171,12 +171,23 @@ def merge_in_progress(sandbox):
 def odd_settings(sandbox):
     sandbox.write(".gitattributes", "* text=auto eol=crlf diff=odd\n")
     sandbox.commit()
-    for setting in (
-        "core.autocrlf=true core.safecrlf=true core.fileMode=false core.ignoreCase=true "
-        "core.splitIndex=true core.untrackedCache=true index.version=4 color.ui=always "
-        "diff.noprefix=true diff.external=false diff.odd.textconv=false apply.whitespace=error "
-        "status.showUntrackedFiles=no commit.gpgSign=true core.abbrev=4"
-    ).split():
+    for setting in [
+        "core.autocrlf=true",
+        "core.safecrlf=true",
+        "core.fileMode=false",
+        "core.ignoreCase=true",
+        "core.splitIndex=true",
+        "core.untrackedCache=true",
+        "index.version=4",
+        "color.ui=always",
+        "diff.noprefix=true",
+        "diff.external=false",
+        "diff.odd.textconv=false",
+        "apply.whitespace=error",
+        "status.showUntrackedFiles=no",
+        "commit.gpgSign=true",
+        "core.abbrev=4",
+    ]:
         sandbox.git("config", *setting.split("="))
 
 

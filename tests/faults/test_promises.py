@@ -82,7 +82,7 @@ def test_the_call_cap_is_exact_with_parallel_and_keeps_each_answer(sandbox):
     [
         ({"fail": "rate limit", "retryAfter": 3600}, 3, "*stopped (rate limit)*it resets at*"),
         ({"fail": "rate limit", "retryAfter": 0.01}, 12, "*stopped (rate limit)*"),
-        ({"fail": "quota", "retryAfter": 1e300}, 3, "*stopped (quota)*"),
+        ({"fail": "quota", "retryAfter": 1e14}, 3, "*stopped (quota)*"),
         ({"fail": "login"}, 3, "*stopped (login)*"),
     ],
     ids=["an hour", "always 429", "never", "logout"],
@@ -138,6 +138,7 @@ def test_lf_after_sigkill_is_not_green_until_all_is_done(chain):
 
 def test_fake_answers_never_reach_a_real_run(chain):
     assert chain.run("--wf-agent=fake").ret == 0
+    chain.run("--wf-plan").stdout.fnmatch_lines(["0 answers would replay", "no estimate for*"])
     assert (chain.run("--lf").ret, chain.new_calls()) == (0, 8)
     assert chain.items()["gate"]["results"] == ALL
 

@@ -55,14 +55,20 @@ def close(fixed, polished, agent):
         votes = parallel(*[lambda f=f: ask(agent, f"count {f['file']} again") for f in fixed])
         return ask(agent, f"append NEWS {fixed} {polished} {votes}", may_write=["NEWS"])
 """
-# The hook is called once an answer is in the journal.
+# The second hook is called once an answer is in the journal.
 CONFTEST = """
 import os
 
+def log(line):
+    with open(os.environ["FAULT_LOG"], "a", encoding="utf-8") as file:
+        file.write(line + "\\n")
+
+def pytest_collection_finish():
+    log("began")
+
 def pytest_dynworkflow_call(prompt, answer):
     if answer is not None:
-        with open(os.environ["FAULT_LOG"], "a", encoding="utf-8") as log:
-            log.write(f"kept {prompt}\\n")
+        log(f"kept {prompt}")
 """
 MISCHIEF = (
     "agent hangs",
@@ -103,15 +109,15 @@ class Trial:
         blows = [self._kill_controller, self._kill_all, self._kill_worker, self._interrupt]
         blow = chance.choice([*blows, self._fill_disk, self._fill_disk])
         options = self._options(workers=blow == self._kill_worker)
-        first = self._count("asked")
+        first = self._count("asked", "began")
         left = max(1, CALLS - len({line for line in self._lines() if line.startswith("kept")}))
         # Moments are counted in calls, so that they fall within the run on a machine of any speed.
         moments = [(chance.randrange(left), name) for name in mischief]
-        moments.append((chance.randint(1, left), ""))
-        delay = chance.random() ** 2 / 5
+        moments.append((chance.randint(0 if chance.random() < 0.3 else 1, left), ""))
+        delay = chance.random() ** 2 / 8
         with self._running(options, 1 if "agent hangs" in mischief else 60) as process:
             for calls, name in sorted(moments):
-                while process.poll() is None and self._count("asked") < first + calls:
+                while process.poll() is None and self._count("asked", "began") <= first + calls:
                     time.sleep(0.005)
                 if name:
                     (self.folder / "mischief" / f"{calls} {name}").touch()
@@ -186,10 +192,7 @@ class Trial:
 
     def _kill_all(self, process):
         """As when the machine goes down: the watchdog dies too."""
-        while alive := descendants():
-            for victim in alive:
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    victim.kill()
+        kill_descendants()
         return "every process killed"
 
     def _kill_worker(self, process):
@@ -219,8 +222,8 @@ class Trial:
     def _lines(self):
         return self.log.read_text(encoding="utf-8").splitlines()
 
-    def _count(self, word):
-        return sum(line.startswith(word) for line in self._lines())
+    def _count(self, *words):
+        return sum(line.startswith(words) for line in self._lines())
 
     def _git(self, *arguments):
         return subprocess.check_output(["git", *arguments], cwd=self.project, encoding="utf-8")
@@ -232,6 +235,13 @@ def descendants():
         with contextlib.suppress(psutil.NoSuchProcess):
             alive += [] if process.status() == psutil.STATUS_ZOMBIE else [process]
     return alive
+
+
+def kill_descendants():
+    while alive := descendants():
+        for victim in alive:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                victim.kill()
 
 
 def main(folder, seed):
@@ -252,7 +262,7 @@ def main(folder, seed):
     except (AssertionError, subprocess.TimeoutExpired) as error:
         report["problem"] = str(error)
     finally:
-        trial._kill_all(None)
+        kill_descendants()
     print(json.dumps({**report, "injected": trial.injected}))
 
 
