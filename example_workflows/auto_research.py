@@ -60,7 +60,7 @@ def experiment(history: History[str], baseline: float, workspace, report) -> str
     prompt = EXPERIMENT + "\n".join([f"The first score was {baseline:g}.", *log])
     trial = workspace.fork()
     trial.protect(EVALUATE, TEST)
-    hypothesis = "An experiment that broke the rules"
+    hypothesis = "An experiment that broke the rules."
 
     def roll_back(why: str):
         if sum(past.status != "passed" for past in history[::-1][: PATIENCE - 1]) >= PATIENCE - 1:

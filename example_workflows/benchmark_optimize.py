@@ -77,6 +77,7 @@ def optimize(history: History[str], baseline: float, agent, workspace, report) -
     summary = "; ".join(f"{c.idea} ({c.outcome})" for c in field)
     if best is None or not best.gain:
         reject(f"no candidate won: {summary or 'the planner had no idea'}")
+    report.metric("gain", round(100 * best.gain, 1), "%")
     workspace.adopt(best.copy)
     return summary
 

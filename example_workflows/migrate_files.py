@@ -17,7 +17,7 @@ from pytest_dynworkflow import Results, each, files, gather, param, reject
 SOURCES = files(
     *param("glob", ["**/*.py"]),
     root=param("root", "."),
-    exclude=param("exclude", ["workflows/**", "**/vendor/**"]),
+    exclude=param("exclude", [".*/**", "workflows/**", "**/vendor/**"]),
 )
 TASK = param("task", "Add type annotations to every function signature that lacks them.")
 MATCH = re.compile(param("match", ""))  # a file without this pattern costs no call

@@ -12,7 +12,7 @@ from pytest_dynworkflow import Results, each, files, gather, param, reject
 DOCUMENTS = files(
     *param("glob", ["**/*.{md,mdx,rst,adoc}"]),
     root=param("root", "."),
-    exclude=param("exclude", ["LICENSE*", "CHANGELOG*", "**/vendor/**"]),
+    exclude=param("exclude", [".*/**", "LICENSE*", "CHANGELOG*", "**/vendor/**"]),
 )
 STYLE = param("style", "Keep to the spelling and the conventions that the document already uses.")
 

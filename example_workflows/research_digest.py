@@ -13,9 +13,11 @@ from pydantic import BaseModel, Field
 from pytest_dynworkflow import Results, each, files, gather, param, reject
 
 QUESTION = param("question", "What are the main conclusions, and where do the sources disagree?")
-GLOB, ROOT = param("glob", ["**/*.{md,rst,txt,html}"]), param("root", ".")
+GLOB = param("glob", ["**/*.{md,rst,txt,html}"])
+ROOT = param("root", ".")
+EXCLUDE = param("exclude", [".*/**", "LICENSE*", "requirements*.txt"])
 URLS = param("urls", [])
-SOURCES = URLS or files(*GLOB, root=ROOT)
+SOURCES = URLS or files(*GLOB, root=ROOT, exclude=EXCLUDE)
 
 READ = f"""\
 We are researching this question: {QUESTION}

@@ -13,7 +13,7 @@ from pytest_dynworkflow import Finding, Results, each, files, gather, param, rej
 SOURCES = files(
     *param("glob", ["**/*.{py,js,jsx,ts,tsx,go,rs,java,kt,rb,php,c,cc,cpp,h,cs,swift}"]),
     root=param("root", "."),
-    exclude=param("exclude", ["workflows/**", "**/vendor/**", "**/*.min.js"]),
+    exclude=param("exclude", [".*/**", "workflows/**", "**/vendor/**", "**/*.min.js"]),
 )
 FAIL_ON = param(
     "fail_on", "critical", choices=["critical", "high", "medium", "low", "info", "never"]

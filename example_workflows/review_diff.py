@@ -15,7 +15,17 @@ BASE = param("base", "HEAD")
 CHANGED = files(
     *param("glob", ["**/*"]),
     root=param("root", "."),
-    exclude=param("exclude", ["workflows/**", "*.lock", "*-lock.*", "*.min.*", "**/vendor/**"]),
+    exclude=param(
+        "exclude",
+        [
+            "workflows/**",
+            ".{agents,claude}/skills/**",
+            "*.lock",
+            "*-lock.*",
+            "*.min.*",
+            "**/vendor/**",
+        ],
+    ),
     since=BASE,
 )
 FAIL_ON = param("fail_on", "high", choices=["critical", "high", "medium", "low", "info", "never"])

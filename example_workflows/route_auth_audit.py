@@ -13,7 +13,7 @@ ROOT = param("root", ".")
 SOURCES = files(
     *param("glob", ["**/*.{py,js,jsx,ts,tsx,go,rs,java,kt,rb,php,cs,ex}"]),
     root=ROOT,
-    exclude=param("exclude", ["workflows/**", "**/vendor/**"]),
+    exclude=param("exclude", [".*/**", "workflows/**", "**/vendor/**"]),
 )
 PUBLIC = param("public", ["/health", "/login"])
 FAIL_ON = param("fail_on", "high", choices=["critical", "high", "medium", "low", "info", "never"])

@@ -6,8 +6,8 @@ import os
 import stat
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pytest_dynworkflow.project.contents import Stamp, is_settled, stamp_of
@@ -91,19 +91,20 @@ class Disk:
         """Paths that a survey found. Whatever is neither a file nor a link is left out."""
         files = {}
         now = time.time_ns()
-        for path in paths:
-            try:
-                status = os.lstat(self._prefix + path)
-                stamp = stamp_of(status)
-                known = self._entries.get(path)
-                if known is not None and known[0] == stamp:
-                    files[path] = known[1]
-                elif entry := self._load(self._prefix + path, status.st_mode):
-                    files[path] = entry
-                    if is_settled(stamp, now):
-                        self._entries[path] = stamp, entry
-            except (FileNotFoundError, NotADirectoryError):
-                continue
+        with self._anchor() as (prefix, folder):
+            for path in paths:
+                try:
+                    status = os.lstat(prefix + path, dir_fd=folder)
+                    stamp = stamp_of(status)
+                    known = self._entries.get(path)
+                    if known is not None and known[0] == stamp:
+                        files[path] = known[1]
+                    elif entry := self._load(self._prefix + path, status.st_mode):
+                        files[path] = entry
+                        if is_settled(stamp, now):
+                            self._entries[path] = stamp, entry
+                except (FileNotFoundError, NotADirectoryError):
+                    continue
         return files
 
     def entry(self, path: str) -> Entry | None:
@@ -143,6 +144,19 @@ class Disk:
         with suppress(OSError):
             for parent in reversed(parents(path)):
                 (self.root / parent).rmdir()
+
+    @contextmanager
+    def _anchor(self) -> Iterator[tuple[str, int | None]]:
+        """Looking a file up from the open root spares the kernel the folders above it."""
+        try:
+            folder = os.open(self.root, os.O_RDONLY)
+        except OSError:  # as on Windows
+            yield self._prefix, None
+            return
+        try:
+            yield "", folder
+        finally:
+            os.close(folder)
 
     def _load(self, path: str, mode: int) -> Entry | None:
         if stat.S_ISLNK(mode):

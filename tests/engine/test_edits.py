@@ -180,3 +180,34 @@ def test_a_step_after_an_edit_sees_it_and_is_asked_again_when_it_changes(sandbox
         sandbox.write(FLOW, sandbox.read(FLOW).replace("{file} one", f"{{file}} {word}"))
         sandbox.run()
         assert (sandbox.items()["look[a.txt]"]["results"], sandbox.new_calls()) == ([word], calls)
+
+
+def test_a_stray_write_in_a_fork_fails_the_item_only_if_that_fork_is_adopted(sandbox):
+    sandbox.workflow("""
+        from pytest_dynworkflow import GateError
+
+        @each(adopt=[False, True])
+        def edit(adopt, workspace):
+            fork = workspace.fork()
+            with pytest.raises(GateError):
+                fork.agent("a", "write stray.txt x", may_write="a.txt")
+            if adopt:
+                workspace.adopt(fork)
+    """)
+    sandbox.run()
+    assert list(sandbox.statuses().values()) == ["passed", "failed"]
+    assert not (sandbox.root / "stray.txt").exists()
+
+
+def test_a_check_that_hangs_or_a_metric_that_is_no_number_is_a_failed_gate(sandbox):
+    sandbox.workflow("""
+        @once
+        def hangs(workspace):
+            workspace.verify(["sleep", "60"], timeout=0.05)
+
+        @once
+        def diverges(workspace):
+            workspace.measure(["echo", "loss nan"])
+    """)
+    sandbox.run()
+    assert [item["cause"] for item in sandbox.items().values()] == ["gate", "gate"]

@@ -10,10 +10,13 @@ from tests.examples.support import EXAMPLES, Example, finding, rule, verdict
 def test_every_example_can_be_rehearsed_with_no_settings(sandbox, name):
     scripts = {"bench.py": "print(1)", "evaluate.py": "print(1)", "test_a.py": "def test_a(): ..."}
     example = Example(sandbox, name, {**scripts, "README.md": DOCS["docs/about.md"]})
+    sandbox.write(".claude/skills/a/SKILL.md", "Not ours to work on.")
+    sandbox.write(".claude/skills/a/flow.py", "pass")
     sandbox.write("bench.py", "print(2)")
     assert example.run("--wf-agent", "fake").ret == 0
     assert example.asked
-    assert example.changed == ["bench.py"]
+    assert not [item for item in example.items if ".claude" in item]
+    assert example.changed == ["bench.py", ".claude/"]
 
 
 def test_review_codebase(sandbox):
@@ -23,8 +26,8 @@ def test_review_codebase(sandbox):
             "reviewer",
             "File: shop/cart.py",
             [
-                finding("shop/cart.py", 2, "Empty cart divides by zero", "medium"),
-                finding("shop/cart.py", 2, "An empty cart divides by zero"),
+                finding("./shop/cart.py", 2, "Empty cart divides by zero", "medium"),
+                finding(f"{sandbox.root}/shop/cart.py", 2, "An empty cart divides by zero"),
                 finding("shop/cart.py", 1, "Prices may be text"),
                 finding("shop/cart.py", 99, "Made up"),
             ],
