@@ -77,7 +77,6 @@ def _leave_scope() -> None:
 @pytest.hookimpl(trylast=True)
 def pytest_sessionstart(session: pytest.Session) -> None:
     config = session.config
-    fixtures.put_below_wrappers(session)
     if config.option.wf_plan and not targets.of(config).candidates:
         raise pytest.UsageError("--wf-plan needs a workflow: name its file on the command line")
     terminal = config.pluginmanager.get_plugin("terminalreporter")

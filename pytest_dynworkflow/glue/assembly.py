@@ -126,9 +126,8 @@ def _may_never_call_here(config: pytest.Config, collected: Collected, settings: 
     """Then a missing agent is only an error once it is called."""
     if settings.workers and all(map(is_remote, config.option.tx)):
         return True
-    callers = (item for item in collected.items if "agent" in getattr(item, "fixturenames", ()))
-    skips = [any(mark.name in ("skip", "skipif") for mark in c.iter_markers()) for c in callers]
-    return bool(skips) and all(skips)
+    marks = ({mark.name for mark in item.iter_markers()} for item in collected.users)
+    return all(names & {"skip", "skipif"} for names in marks)
 
 
 def _graph(collected: Collected) -> Graph:

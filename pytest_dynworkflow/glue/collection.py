@@ -28,6 +28,8 @@ class Collected:
     definitions: dict[str, Definition] = field(default_factory=dict)
     items: list[pytest.Item] = field(default_factory=list)
     """All of them, before any selection."""
+    users: list[pytest.Item] = field(default_factory=list)
+    """Those that use a fixture of ours."""
     fixtures: set[str] = field(default_factory=set)
     """Those of ours that its items use."""
     left_out: dict[str, str] = field(default_factory=dict)
@@ -134,7 +136,9 @@ class Collection:
         collected = self.files.get(item.path)
         if collected is not None and item.getparent(pytest.Module) is collected.module:
             collected.items.append(item)
-            collected.fixtures |= pytest_internals.fixtures_from(item, fixtures.__name__, FIXTURES)
+            if used := pytest_internals.fixtures_from(item, fixtures.__name__, FIXTURES):
+                collected.users.append(item)
+                collected.fixtures |= used
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_exception_interact(self, node: object, call: pytest.CallInfo[object]) -> None:

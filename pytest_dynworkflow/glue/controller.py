@@ -50,13 +50,13 @@ class Controller:
     def pytest_after_filters(self, items: list[pytest.Item]) -> None:
         """Comes after -k and -m, and before --lf."""
         config, survivors = self._config, set(items)
+        marks = config.option.markexpr
+        from_addopts = marks and not typed(config, [marks, f"-m{marks}"])
         for collected in self._collection.workflows:
-            if not survivors.isdisjoint(collected.items):
-                continue
-            if not collected.definitions:
+            if not collected.definitions and survivors.isdisjoint(collected.users):
                 # A suite that leaves out its paid tests needs no agent.
                 del self._collection.files[collected.module.path]
-            elif (marks := config.option.markexpr) and not typed(config, [marks, f"-m{marks}"]):
+            elif from_addopts and survivors.isdisjoint(collected.items):
                 self._notes.append(
                     f"-m {marks!r} in addopts leaves out every step of {collected.name}; "
                     "add -m '' to run them"

@@ -23,19 +23,15 @@ CONTEXT: pytest.StashKey[ItemContext] = pytest.StashKey()
 
 def register(config: pytest.Config, *, over_others: bool) -> None:
     """Outside a workflow, another plugin's fixture of the same name keeps its place."""
-    others = [] if over_others else pytest_internals.plugin_fixtures(config)
-    taken = {f.name for f in others if f.folder is None and f.name not in f.parameters}
-    holder = types.ModuleType("dynworkflow-fixtures")
-    for name in targets.FIXTURES - taken:
-        setattr(holder, name, globals()[name])
-    config.pluginmanager.register(holder)
-
-
-def put_below_wrappers(session: pytest.Session) -> None:
-    """Ours are registered last, and would hide a plugin's `def agent(agent)`."""
-    for fixture in pytest_internals.plugin_fixtures(session.config):
-        if fixture.folder is None and fixture.name in targets.FIXTURES & set(fixture.parameters):
-            pytest_internals.put_fixture_below_wrappers(session, fixture.name, __name__)
+    others = [fixture for fixture in pytest_internals.plugin_fixtures(config) if not fixture.folder]
+    taken = set() if over_others else {f.name for f in others if f.name not in f.parameters}
+    ours = {name: globals()[name] for name in targets.FIXTURES - taken}
+    # The last to be registered wins, so a plugin's `def agent(agent)` comes once more after ours.
+    wrappers = {f.name: f.definition for f in others if f.name in ours and f.name in f.parameters}
+    for name, definitions in {"fixtures": ours, "wrappers": wrappers}.items():
+        holder = types.ModuleType(f"dynworkflow-{name}")
+        vars(holder).update(definitions)
+        config.pluginmanager.register(holder)
 
 
 def not_recognised(path: Path) -> str:

@@ -18,6 +18,7 @@ class PluginFixture:
     def __init__(self, definition: Any, folder: Path | None) -> None:
         code = getattr(inspect.unwrap(definition), "__code__", None)
         count = code.co_argcount + code.co_kwonlyargcount if code else 0
+        self.definition = definition
         self.name: str = definition.name
         self.parameters: tuple[str, ...] = code.co_varnames[:count] if code else ()
         self.autouse: bool = definition._fixture_function_marker.autouse
@@ -36,13 +37,6 @@ def plugin_fixtures(config: pytest.Config) -> Iterator[PluginFixture]:
         for value in vars(plugin).values():
             if type(value).__name__ == "FixtureFunctionDefinition":
                 yield PluginFixture(value, folder)
-
-
-def put_fixture_below_wrappers(session: pytest.Session, name: str, module: str) -> None:
-    """Among plugins, the fixture that was loaded last wins."""
-    manager: Any = session._fixturemanager
-    definitions = manager._arg2fixturedefs.get(name, [])
-    definitions.sort(key=lambda d: 2 if name in d.argnames else d.func.__module__ == module)
 
 
 def module_called(nodeid: str, parent: Any, path: Path) -> pytest.Module:

@@ -111,8 +111,7 @@ class Reporter:
             vars(main)["dynworkflow_status"] = record.status if record.status in _WORDS else None
         for report in reports:
             if report.failed and record.missing:
-                note = f"This gather is partial: {len(record.missing)} items are missing."
-                report.longrepr = f"{report.longrepr}\n\n{note}"
+                _add_note(report, f"This gather is partial: {len(record.missing)} missing.")
             self._make_safe(report)
             if report.failed:
                 record.details = record.details or str(report.longrepr)
@@ -130,6 +129,14 @@ class Reporter:
 
     def _safe(self, text: str) -> str:
         return for_terminal(self._mask(text), _MAX_TEXT)
+
+
+def _add_note(report: pytest.TestReport, note: str) -> None:
+    """A traceback stays one, as the short summary takes its message from it."""
+    if add_section := getattr(report.longrepr, "addsection", None):
+        add_section("note", note)
+    else:
+        report.longrepr = f"{report.longrepr}\n\n{note}"
 
 
 def _location(task: Task) -> tuple[str, None, str]:
