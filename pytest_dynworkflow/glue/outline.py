@@ -30,7 +30,7 @@ def last_name(node: ast.AST) -> str:
 
 
 class Outline:
-    def __init__(self, text: bytes, test_names: list[str]) -> None:
+    def __init__(self, text: bytes, test_names: list[str], *, is_test_file: bool) -> None:
         tree = parse(text)
         self._tree = tree or ast.Module([], [])
         self._test_names = test_names
@@ -45,8 +45,10 @@ class Outline:
                 self.imports_package |= _is_ours(node.module)
                 self._imported |= {alias.asname or alias.name for alias in node.names}
                 decorators |= {a.asname for a in node.names if a.asname and a.name in _DECORATORS}
-        used = {last_name(n) for n in self._nodes if isinstance(n, ast.Call)}
-        used |= {last_name(d) for n in self._nodes for d in getattr(n, "decorator_list", ())}
+        # A step inside a function comes from a factory, or, in a test file, is under test.
+        nodes = self._nodes if is_test_file else list(ast.walk(self._tree))
+        used = {last_name(node) for node in self._nodes if isinstance(node, ast.Call)}
+        used |= {last_name(d) for node in nodes for d in getattr(node, "decorator_list", ())}
         self.has_steps = self.imports_package and not used.isdisjoint(_DECORATORS | decorators)
         if tree is None:
             self.has_steps = bool(re.search(rb"(?m)^(from|import) %s\b" % PACKAGE.encode(), text))

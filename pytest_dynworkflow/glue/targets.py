@@ -19,6 +19,7 @@ from pytest_dynworkflow.glue import pytest_internals
 FIXTURES = frozenset({"agent", "shell", "workspace", "report"})
 PACKAGE = "pytest_dynworkflow"
 _PARAMETERS = rb"def (?!pytest_)\w+\(([^)]*)"
+_PARAMETRIZED = rb"""parametrize\(\s*(\([^)]*|\[[^]]*|"[^"]*|'[^']*)"""
 
 
 class Targets:
@@ -81,7 +82,7 @@ class Targets:
             return
         from pytest_dynworkflow.glue.outline import Outline
 
-        outline = Outline(text, self._config.getini("python_functions"))
+        outline = Outline(text, self._config.getini("python_functions"), is_test_file=is_test_file)
         if outline.has_steps:
             self.with_steps.add(path)
         # A file that is no test file is run by name for the steps that it imports.
@@ -129,9 +130,12 @@ def read_source(path: Path) -> bytes:
 
 def _has_parameter(text: bytes, names: set[str]) -> bool:
     """A quick look, which spares most suites the parsing."""
-    mentioned = {word for word in map(str.encode, names) if word in text}
-    parameters = b" ".join(re.findall(_PARAMETERS, text)) if mentioned else b""
-    return any(re.search(rb"\b%s\b" % word, parameters) for word in mentioned if word in parameters)
+    mentioned = [word for word in map(str.encode, names) if word in text]
+    if not mentioned:
+        return False
+    taken = re.findall(rb"\w+", b" ".join(re.findall(_PARAMETERS, text)))
+    given = re.findall(rb"\w+", b" ".join(re.findall(_PARAMETRIZED, text)))
+    return any(taken.count(word) > given.count(word) for word in mentioned)
 
 
 def _project_root(config: pytest.Config) -> Path:

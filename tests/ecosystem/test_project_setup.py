@@ -331,7 +331,9 @@ def test_a_suite_that_leaves_out_its_paid_tests_needs_no_agent(sandbox, mark):
 
 def test_steps_are_found_under_other_names_or_else_refused(sandbox):
     sandbox.write(FLOW, "from pytest_dynworkflow import once as step\n@step\ndef work(): ...")
-    sandbox.pytest("workflows").assert_outcomes(passed=1)
+    factory = "def make():\n    @once\n    def made(): ...\n    return made\nwork = make()"
+    sandbox.workflow(factory, "workflows/factory.py")
+    sandbox.pytest("workflows").assert_outcomes(passed=2)
     sandbox.write("hidden.py", "from flow import step\n@step\ndef work(): ...")
     result = sandbox.pytest("hidden.py", "-o", "pythonpath=workflows")
     result.stdout.fnmatch_lines(["*hidden.py was not recognised as a workflow*"])
