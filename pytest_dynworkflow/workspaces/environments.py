@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import shutil
 import sys
+import sysconfig
 from pathlib import Path
 
 from pytest_dynworkflow.project.contents import Stamp, stamp_of
@@ -32,6 +33,16 @@ def active() -> list[Path]:
     folders = [Path(entry).parent for entry in os.get_exec_path() if entry.endswith("/bin")]
     folders += [Path(sys.prefix), Path(os.environ.get("VIRTUAL_ENV", sys.prefix))]
     return [f for f in dict.fromkeys(folders) if f.is_absolute() and can_be_layered(f)]
+
+
+def search_path(root: Path) -> str:
+    """PATH, with the running Python's programs in case its environment was never activated.
+
+    They come first only if that environment is the project's own, and no other is active.
+    """
+    path, scripts = os.get_exec_path(), sysconfig.get_path("scripts")
+    is_own = Path(sys.prefix).resolve().is_relative_to(root) and "VIRTUAL_ENV" not in os.environ
+    return os.pathsep.join([scripts, *path] if is_own else [*path, scripts])
 
 
 class Layers:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sysconfig
 from pathlib import Path
 
 from pytest_dynworkflow.workspaces import environments, redirect
@@ -56,13 +55,14 @@ class Slot:
         self.layers.prepare([*supplies.environments, *environments.active()])
         into_copy = redirect.Redirect(*arguments).moved
 
-        def moved(name: str, *more: str) -> list[str]:
-            paths = filter(None, [*os.environ.get(name, "").split(os.pathsep), *more])
+        given = os.environ | {"PATH": environments.search_path(self._source.root)}
+
+        def moved(name: str) -> list[str]:
+            paths = filter(None, given.get(name, "").split(os.pathsep))
             return [into_copy(self.layers.moved(path)) for path in paths]
 
         lists = {
-            # The last one finds `python` and `pytest` when their environment was never activated.
-            "PATH": moved("PATH", sysconfig.get_path("scripts")),
+            "PATH": moved("PATH"),
             "PYTHONPATH": [str(self._site), *moved("PYTHONPATH")],
             "NODE_PATH": moved("NODE_PATH"),
             "VIRTUAL_ENV": moved("VIRTUAL_ENV"),

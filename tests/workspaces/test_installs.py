@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 import venv
 import zipfile
 from pathlib import Path
@@ -174,3 +175,11 @@ def test_npm_install_spares_the_users_node_modules(root, pool_for, tmp_path, mon
     assert installed.returncode == 0, installed.stderr
     assert run_in(copy, "node", "-p", "require('dep').v + require('other').v").stdout == b"3\n"
     assert contents(root) == before
+
+
+def test_the_projects_own_environment_needs_no_activating(root, pool_for, monkeypatch):
+    editable_install(root, root / ".venv")
+    monkeypatch.delenv("VIRTUAL_ENV", raising=False)
+    monkeypatch.setattr(sys, "prefix", str(root / ".venv"))
+    monkeypatch.setattr(sysconfig, "get_path", lambda name: f"{root}/.venv/bin")
+    assert run_in(pool_for(root).acquire(Base()), "python", "-c", TEST).returncode == 0
