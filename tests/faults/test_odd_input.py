@@ -267,16 +267,16 @@ def test_workflows_share_one_pytest_and_one_folder(sandbox):
         def ask(n, agent):
             return agent("a", f"touch NAME\\nawait OTHER\\nsay NAME {n}", inputs=[])
     """
-    other = "workflows/more/flow.py"
+    other = "workflows/other.py"
     sandbox.workflow(source.replace("NAME", "one").replace("OTHER", "two"))
     sandbox.workflow(source.replace("NAME", "two").replace("OTHER", "one"), other)
     first = sandbox.start()
     assert (sandbox.pytest(other).ret, first.wait(30), sandbox.new_calls()) == (0, 0, 6)
-    result = sandbox.run(other, *FORKED, "--import-mode=importlib")
+    result = sandbox.run(other, *FORKED)
     result.assert_outcomes(passed=6)
     assert sandbox.new_calls() == 0
-    stems = [path.parent.name for path in sandbox.folder().parent.glob("*/items.json")]
-    assert sorted(sandbox.items(s)["ask[0]"]["results"] for s in stems) == [["one 0"], ["two 0"]]
+    results = [sandbox.items(stem)["ask[0]"]["results"] for stem in ("flow", "other")]
+    assert results == [["one 0"], ["two 0"]]
 
 
 AWKWARD = r"""

@@ -192,6 +192,14 @@ def test_a_file_edited_during_a_call_does_not_validate_its_answer(sandbox):
     assert sandbox.items()["ask[a]"]["results"] == ["before"]
 
 
+def test_an_own_file_that_the_user_makes_or_removes_is_a_change(sandbox):
+    sandbox.workflow('@each(file=["a"])\ndef ask(file, agent): agent("a", "say hi", inputs=[])')
+    sandbox.run()
+    sandbox.write("a", "new")
+    sandbox.run()
+    assert sandbox.new_calls() == 2
+
+
 def test_a_journal_that_is_damaged_newer_or_unwritable_is_named(chain):
     journal = chain.root / JOURNAL
     journal.parent.mkdir(parents=True)

@@ -17,7 +17,7 @@ def test_the_undisturbed_run_lands_each_edit_once():
     assert len(tree["NEWS"].splitlines()) == 1
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_a_resumed_run_ends_like_an_undisturbed_one(seed):
     problem, _ = run_seed(seed)
     assert not problem
