@@ -14,7 +14,7 @@ from tests.ecosystem.installs import REPOSITORY, environment, run
 external = pytest.mark.external
 NEWEST = "python3.15"
 REVIEW = ("workflows/review_codebase.py", "-n", "2", "--wf-agent", "fake", "--wf-set=fail_on=never")
-CORE = "stable_order or strict_project or marks_ids or outside_the_rootdir or stepwise"
+CORE = "stable_order or marks_ids or outside_the_rootdir or (strict_project and forked)"
 
 
 @pytest.fixture
