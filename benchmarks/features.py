@@ -25,7 +25,8 @@ MIGRATE = """
     @each(file=files("**/*.py", exclude="workflows")[:500])
     def migrate(file, agent, workspace):
         agent("coder", file, may_write=[file])
-        workspace.verify([sys.executable, "-ISc", f"compile(open({file!r}, 'rb').read(), '', 'exec')"])
+        check = f"compile(open({file!r}, 'rb').read(), '', 'exec')"
+        workspace.verify([sys.executable, "-ISc", check])
 """
 TIME_REPORTS = """
 import pathlib, time, pytest
@@ -43,7 +44,7 @@ FINDINGS = """
 
     @gather(seen=ask)
     def gate(seen, report):
-        report.findings(Finding(severity="low", file=f, line=1, title=f"About {f}") for f in seen[::10])
+        report.findings(Finding(severity="low", file=f, line=1, title=f) for f in seen[::10])
 """
 
 

@@ -14,7 +14,7 @@ named = arguments and not arguments[0].startswith("-")
 folder = Path(arguments.pop(0)).resolve() if named else environment.ROOT
 if not folder.is_dir():
     sys.exit(f"{folder} is not a folder")
-environment.install("ruff")
+environment.install("ruff", "genai-prices")
 here = environment.ROOT / "scripts" / "ruff_agent"
 if "ruff" in arguments or "--wf-agent=ruff" in arguments:
     os.environ["PYTHONPATH"] = str(here)

@@ -6,13 +6,23 @@ import contextlib
 import dataclasses
 import functools
 import re
+from importlib.util import find_spec
 
 from pytest_dynworkflow.model.calls import Usage
+
+NO_PRICE_LIST = "for cost estimates, install the `prices` extra (pip install genai-prices)"
+
+
+@functools.cache
+def has_price_list() -> bool:
+    return find_spec("genai_prices") is not None
 
 
 @functools.cache
 def _listed_as(model: str) -> tuple[str, str | None] | None:
     """The model and provider to look up, for `model`, `provider/model` or `provider:model`."""
+    if not has_price_list():
+        return None
     import genai_prices
 
     provider, *rest = re.split(r"[:/]", model, maxsplit=1)

@@ -10,7 +10,7 @@ from pytest_dynworkflow.agents import catalog
 from pytest_dynworkflow.agents.command_line import command_for
 from pytest_dynworkflow.agents.environment import child_environment
 from pytest_dynworkflow.agents.preset import OnActivity, Preset
-from pytest_dynworkflow.agents.prices import with_estimate
+from pytest_dynworkflow.agents.prices import NO_PRICE_LIST, has_price_list, with_estimate
 from pytest_dynworkflow.model.calls import AgentSpec, Failure, Reply, Request, Usage
 from pytest_dynworkflow.processes.cancel import Cancel
 
@@ -49,7 +49,10 @@ class Runner:
         if failure is None and needs_text and not reply.text.strip():
             failure = Failure("empty answer", f"{spec.name} ended without an answer")
         usage = _FREE if spec.no_model else with_estimate(reply.usage, reply.model, spec.model)
-        return dataclasses.replace(reply, failure=failure, usage=usage)
+        notice = reply.notice
+        if usage.cost is None and usage.tokens and not has_price_list():
+            notice = notice or f"{spec.name} reports no cost; {NO_PRICE_LIST}"
+        return dataclasses.replace(reply, failure=failure, usage=usage, notice=notice)
 
     def _preset(self, name: str) -> Preset:
         with self._lock:

@@ -42,7 +42,9 @@ class Selection:
             return False
         if self.matches is None:
             return True
-        downstream = node.parent in self._picked or (
+        # What a partial gather hands on would be paid for again by the whole run.
+        fed = node.parent is not None and node.parent.record.status != "partial"
+        downstream = (fed and node.parent in self._picked) or (
             node.stage.kind == "gather" and not self._picked_in.isdisjoint(node.stage.upstream)
         )
         if picked := downstream or self.matches(node):

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from pytest_dynworkflow.agents.answers import answer_type
+from pytest_dynworkflow.agents.prices import NO_PRICE_LIST, has_price_list
 from pytest_dynworkflow.agents.roster import (
     Roster,
     cost_is_known,
@@ -110,9 +111,10 @@ def _agents(
         agents = {}
     for spec in agents.values():
         if settings.max_cost is not None and not cost_is_known(spec):
+            fix = 'give it a "model" whose price is known' if has_price_list() else NO_PRICE_LIST
             raise SetupError(
                 f"--wf-max-cost cannot be kept: the cost of the agent {spec.name!r} is unknown. "
-                'Give it a "model" whose price is known, or use --wf-max-calls.'
+                f"Use --wf-max-calls, or {fix}."
             )
         if settings.max_tokens is not None and not tokens_are_known(spec):
             raise SetupError(

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+import functools
+from collections.abc import Generator, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -66,6 +67,10 @@ class Collection:
     @property
     def workflows(self) -> list[Collected]:
         return [collected for collected in self.files.values() if collected.is_workflow]
+
+    @property
+    def items(self) -> Iterable[pytest.Item]:
+        return self._items.values()
 
     def item(self, nodeid: str, step: str, id: str | None, variant: int) -> pytest.Item | None:
         if nodeid in self._items:
@@ -136,7 +141,8 @@ class Collection:
         collected = self.files.get(item.path)
         if collected is not None and item.getparent(pytest.Module) is collected.module:
             collected.items.append(item)
-            if used := pytest_internals.fixtures_from(item, fixtures.__name__, FIXTURES):
+            modules = functools.partial(pytest_internals.fixture_modules, item)
+            if used := {name for name in FIXTURES if fixtures.__name__ in modules(name)}:
                 collected.users.append(item)
                 collected.fixtures |= used
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import gc
 from collections.abc import Generator
 
 import pytest
@@ -12,6 +14,8 @@ from pytest_dynworkflow.glue.targets import Targets, typed
 from pytest_dynworkflow.glue.xdist_workers import Takeover
 from pytest_dynworkflow.model.errors import WorkflowError
 
+_ALLOCATIONS_PER_COLLECTION = 100_000
+
 
 class Controller:
     def __init__(self, config: pytest.Config, targets: Targets) -> None:
@@ -19,6 +23,10 @@ class Controller:
         self._collection = Collection(config, targets)
         self._takeover = Takeover()
         self._notes: list[str] = []
+        if targets.with_steps:
+            # Items and reports live to the end of the run, so most collections would free nothing.
+            config.add_cleanup(functools.partial(gc.set_threshold, *gc.get_threshold()))
+            gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
         config.pluginmanager.register(self._collection)
         config.pluginmanager.register(self._takeover)
 

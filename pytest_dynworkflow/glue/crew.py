@@ -164,7 +164,7 @@ class Crew:
 
     def _on_message(self, link: Link, number: int, message: Message) -> None:
         if self._checkout is not None and link.remote and isinstance(message, OpenCall | Recall):
-            # It sees the project as it was when the checkouts were compared, whatever its clock says.
+            # Whatever its clock says, it sees the project as it was when checkouts were compared.
             message.watch = replace(message.watch, since=self._checkout.taken)
         try:
             reply = self._engine.desk.handle(message)

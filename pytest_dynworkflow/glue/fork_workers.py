@@ -17,7 +17,7 @@ import traceback
 import types
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
+from importlib import import_module
 from typing import NoReturn
 
 import pytest
@@ -98,9 +98,11 @@ class ForkLauncher:
         self._numbers = itertools.count()
         self._retired: set[Link] = set()
         self._run = os.urandom(16).hex()
-        self._temporary: Path | None = pytest_internals.base_temporary_folder(session.config)
+        self._temporary = pytest_internals.base_temporary_folder(session.config, collection.items)
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         start_guard()
+        for name in {name for collected in collection.workflows for name in collected.fixtures}:
+            import_module(f"pytest_dynworkflow.fixtures.{name}")  # once, and not in each worker
         sys.stdout.flush()
         sys.stderr.flush()
         # The collector would otherwise write to every page, and so copy it into each worker.

@@ -11,7 +11,7 @@ from typing import Any
 
 import pytest
 
-from pytest_dynworkflow.glue import pytest_internals
+from pytest_dynworkflow.glue import fixtures, pytest_internals
 from pytest_dynworkflow.glue.fixtures import CONTEXT
 from pytest_dynworkflow.model.errors import ItemError, SetupError
 from pytest_dynworkflow.workflow.arguments import NOT_LISTED, arguments_for
@@ -33,8 +33,16 @@ class StepItem(pytest.Function):
     listed: object = NOT_LISTED
 
     def setup(self) -> None:
-        job = self.stash[CONTEXT].job
-        self.callspec.params.update(arguments_for(self.definition.step, job, self.listed))
+        context, definition = self.stash[CONTEXT], self.definition
+        arguments = arguments_for(definition.step, context.job, self.listed)
+        self.callspec.params.update(arguments)
+        # pytest skips what is filled in, and its way to a fixture costs more than a replayed call.
+        if not self.config.getoption("setupshow", False):
+            self.funcargs.update(arguments)
+            if definition.takes_our_agent:
+                from pytest_dynworkflow.fixtures.agent import Agent
+
+                self.funcargs["agent"] = Agent(context)
         super().setup()
 
     def runtest(self) -> None:
@@ -68,6 +76,10 @@ class Definition:
     @functools.cached_property
     def place(self) -> tuple[os.PathLike[str] | str, int | None]:
         return self.templates[0].reportinfo()[:2]
+
+    @functools.cached_property
+    def takes_our_agent(self) -> bool:
+        return pytest_internals.fixture_modules(self.templates[0], "agent") == [fixtures.__name__]
 
     def collect(self) -> list[StepItem]:
         variants = range(len(self.templates))

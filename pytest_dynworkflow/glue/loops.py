@@ -107,7 +107,8 @@ class Loop:
             if session.shouldfail and not engine.halted:
                 engine.halt(str(session.shouldfail))
             if session.shouldstop and not engine.halted:
-                engine.interrupt(str(session.shouldstop))
+                engine.cut_off = engine.cut_off or str(session.shouldstop)
+                engine.halt(engine.cut_off)
         session.testscollected = reporter.logged + engine.upcoming
         engine.land_what_waits()
         return engine.unsettled > 0

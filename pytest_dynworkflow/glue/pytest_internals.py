@@ -72,17 +72,15 @@ def function_arguments(item: pytest.Function) -> dict[str, object]:
     return {name: item.funcargs[name] for name in item._fixtureinfo.argnames}
 
 
-def fixtures_from(item: pytest.Item, module: str, names: Iterable[str]) -> set[str]:
-    """Which of these fixtures the item gets from that module, and not from an override."""
+def fixture_modules(item: pytest.Item, name: str) -> list[str]:
+    """Where the item's fixture of that name is defined, and then each one that it wraps."""
     info = getattr(item, "_fixtureinfo", None)
-    found = set()
-    for name in names if info else ():
-        for definition in reversed(getattr(info, "name2fixturedefs", {}).get(name, ())):
-            if definition.func.__module__ == module:
-                found.add(name)
-            if name not in definition.argnames:
-                break
-    return found
+    modules = []
+    for definition in reversed(getattr(info, "name2fixturedefs", {}).get(name, ())):
+        modules.append(definition.func.__module__)
+        if name not in definition.argnames:
+            break
+    return modules
 
 
 def run_without_logging(item: pytest.Item, nextitem: pytest.Item) -> list[pytest.TestReport]:
@@ -149,9 +147,12 @@ def forget_deselected(config: pytest.Config, items: set[pytest.Item]) -> None:
         terminal.stats["deselected"] = others
 
 
-def base_temporary_folder(config: Any) -> Path | None:
+def base_temporary_folder(config: Any, items: Iterable[pytest.Item]) -> Path | None:
+    """Only if it may be used: making one has pytest delete an old one, which can take long."""
     factory = getattr(config, "_tmp_path_factory", None)
-    return factory and factory.getbasetemp()
+    names = {name for item in items for name in getattr(item, "fixturenames", ())}
+    wanted = config.getoption("basetemp", None) or "tmp_path_factory" in names
+    return factory.getbasetemp() if factory and wanted else None
 
 
 def become_worker(config: Any, temporary: Path | None, worker: str) -> None:

@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 import threading
 import time
-from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from typing import Any
 
 import pytest
 
-from pytest_dynworkflow.agents.roster import Roster, describe
+from pytest_dynworkflow.agents.roster import Roster
 from pytest_dynworkflow.engine.engine import Engine
+from pytest_dynworkflow.engine.provenance import Provenance
 from pytest_dynworkflow.fixtures.context import Station
 from pytest_dynworkflow.glue import options, pytest_internals, targets
 from pytest_dynworkflow.glue.assembly import assemble
@@ -29,7 +29,7 @@ from pytest_dynworkflow.glue.reporting import Reporter
 from pytest_dynworkflow.glue.terminal import TerminalView
 from pytest_dynworkflow.glue.xdist_workers import XdistLauncher, is_remote
 from pytest_dynworkflow.model.errors import SetupError, WorkflowError
-from pytest_dynworkflow.model.run import CallRecord, ItemRecord, Run
+from pytest_dynworkflow.model.run import CallRecord, ItemRecord
 from pytest_dynworkflow.model.secrets import Mask, secret_variables
 from pytest_dynworkflow.processes.guard import inside_workflow, stop_guard
 from pytest_dynworkflow.reports.findings import check_baseline
@@ -64,6 +64,8 @@ class Running:
         forks = settings.workers and not settings.plan
         self._why_not_fork = why_not_fork(config) if forks else ""
         self._engine: Engine | None = None
+        runs = [workflow.run for workflow in self._workflows]
+        self._provenance = Provenance(self._project, self._roster, runs)
 
     def pytest_report_collectionfinish(self) -> list[str]:
         runs = [workflow.run for workflow in self._workflows]
@@ -86,6 +88,8 @@ class Running:
             engine = self._run(session)
         except WorkflowError as error:
             raise pytest.UsageError(self._mask(str(error))) from None
+        except OSError as error:
+            raise pytest.UsageError(f"the run cannot go on: {error}") from None
         if engine.cut_off:
             raise session.Interrupted(self._mask(engine.cut_off))
         if session.shouldfail:
@@ -106,6 +110,10 @@ class Running:
             for record in run.items.values():
                 if record.status in ("pending", "running"):
                     record.status, record.reason = "not run", run.stopped or "pytest ended early"
+            if run.selection == "--lf" and all(
+                r.status != "deselected" for r in run.items.values()
+            ):
+                run.selection = ""  # every item ran, or has an earlier outcome that still holds
             flow.folder.finish()
             self._config.hook.pytest_dynworkflow_finished(run=run, folder=flow.folder.path)
 
@@ -132,7 +140,9 @@ class Running:
             engine.start(item.nodeid for item in self._ordinary)
             remote = any(map(is_remote, config.getoption("tx", [])))
             checkout = Checkout(self._project) if remote else None
-            self._watch(stack, engine, view, runs)
+            self._watch(stack, engine, view)
+            self._provenance.start()
+            stack.callback(self._provenance.close)
             loop = Loop(session, engine, reporter, inbox)
             if launcher is None:
                 station = Station(self._project, self._roster, LocalLine(engine, inbox))
@@ -174,8 +184,8 @@ class Running:
         for notice in notices if terminal else ():
             terminal.write_line(notice, yellow=True)
 
-    def _watch(self, stack: ExitStack, engine: Engine, view: TerminalView, runs: list[Run]) -> None:
-        """Keep the terminal and the run folder current, and look up what only reports need."""
+    def _watch(self, stack: ExitStack, engine: Engine, view: TerminalView) -> None:
+        """Keep the terminal and the run folder current."""
         ended = threading.Event()
 
         def tick() -> None:
@@ -185,27 +195,14 @@ class Running:
                     for flow in engine.flows:
                         flow.folder.heartbeat()
 
-        def note_commit() -> None:
-            commit = self._project.commit()
-            for run in runs:
-                run.commit = commit
-
-        stack.callback(self._note_versions, runs)
-        for task in (tick, note_commit):
-            thread = threading.Thread(target=task, name="dynworkflow-watch", daemon=True)
-            thread.start()
-            stack.callback(thread.join)
+        thread = threading.Thread(target=tick, name="dynworkflow-watch", daemon=True)
+        thread.start()
+        stack.callback(thread.join)
         stack.callback(ended.set)
 
-    def _note_versions(self, runs: list[Run]) -> None:
-        """Only of agents that were really called: a run that replays starts no CLI."""
-        for run in runs:
-            called = {call.role for call in _calls(run) if call.attempts}
-            for role in called & set(run.agents):
-                with suppress(SetupError):  # it may be installed on remote workers only
-                    run.agents[role] = describe(self._roster.resolve(role), with_version=True)
-
     def _on_call(self, item: ItemRecord, call: CallRecord, prompt: str, answer: str | None) -> None:
+        if call.attempts:
+            self._provenance.agent_was_called(call.role)
         self._config.hook.pytest_dynworkflow_call(
             item=item, call=call, prompt=prompt, answer=answer
         )
@@ -226,7 +223,3 @@ class Running:
         settings = self._settings
         unchanged = any(collected.changed_only for collected in self._collection.workflows)
         return settings.plan or settings.last_failed or settings.shard is not None or unchanged
-
-
-def _calls(run: Run) -> Iterator[CallRecord]:
-    return (call for item in run.items.values() for call in item.calls)

@@ -22,6 +22,9 @@ from pytest_dynworkflow.project.contents import FOLDER, MISSING
 from pytest_dynworkflow.project.globs import is_pattern
 from pytest_dynworkflow.project.tree import Project
 
+# Stands last among the names of a call that has no `inputs`.
+_ALL_SEARCHES = "\0"
+
 
 @dataclass(slots=True)
 class Outset:
@@ -73,7 +76,7 @@ class Freshness:
                     grounds.unlisted.append((scope, self._unlisted.state(scope)[0]))
             outset.names.append(f"/{content}" if _is_absolute(path) else path)
         if outset.follows_searches:
-            outset.names.append("\0")
+            outset.names.append(_ALL_SEARCHES)
         return outset
 
     def finish(
@@ -127,8 +130,8 @@ class Freshness:
 
     def names_the_same(self, outset: Outset, names: list[str], grounds: Grounds) -> bool:
         """Given grounds that hold. An item names as its own only the files that exist."""
-        if names == outset.names:
-            return True
+        if names in (outset.names, [*outset.names, _ALL_SEARCHES]):
+            return True  # adding `inputs=` only to depend on less asks nothing new
         dropped = set(names) - set(outset.names)
         return outset.made >= set(outset.names) - set(names) and all(
             grounds.files.get(path, MISSING) != MISSING and self._content(path) == MISSING

@@ -154,7 +154,8 @@ def test_no_process_outlives_the_run_and_answers_are_kept(sandbox, mode, number)
         @once
         def ask(agent):
             agent("a", "say kept")
-            parallel(*[lambda n=n: agent("a", f"touch pid-{n}\\nawait go\\nsay ok") for n in (0, 1)])
+            prompts = [f"touch pid-{n}\\nawait go\\nsay ok" for n in (0, 1)]
+            parallel(*[lambda p=p: agent("a", p) for p in prompts])
 
         @gather(asked=ask)
         def gate(asked): ...

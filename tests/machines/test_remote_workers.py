@@ -16,7 +16,8 @@ REVIEW = """
 
     @each(file=files("src/*"))
     def review(file, agent):
-        return [agent("a", f"{param('order', '')}\\nread {file}", inputs=[file]).strip(), os.getcwd()]
+        text = agent("a", f"{param('order', '')}\\nread {file}", inputs=[file])
+        return [text.strip(), os.getcwd()]
 
     @gather(seen=review)
     def gate(seen, report):
@@ -52,7 +53,8 @@ def ssh(tmp_path_factory):
     (folder / "known_hosts").write_text(f"[127.0.0.1]:{port} {host_key}", encoding="utf-8")
     (folder / "ssh_config").write_text(
         f"Host box\nHostName 127.0.0.1\nPort {port}\nUser {getpass.getuser()}\nBatchMode yes\n"
-        f"IdentityFile {folder}/user\nIdentitiesOnly yes\nUserKnownHostsFile {folder}/known_hosts\n",
+        f"IdentityFile {folder}/user\nIdentitiesOnly yes\n"
+        f"UserKnownHostsFile {folder}/known_hosts\n",
         encoding="utf-8",
     )
     sshd = shutil.which("sshd")
