@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import functools
 import gc
 from collections.abc import Generator
@@ -26,6 +27,7 @@ class Controller:
         if targets.with_steps:
             # Items and reports live to the end of the run, so most collections would free nothing.
             config.add_cleanup(functools.partial(gc.set_threshold, *gc.get_threshold()))
+            atexit.register(gc.freeze)
             gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
         config.pluginmanager.register(self._collection)
         config.pluginmanager.register(self._takeover)

@@ -13,6 +13,7 @@ import pytest
 from pytest_dynworkflow.engine.engine import Engine
 from pytest_dynworkflow.engine.flow import Task
 from pytest_dynworkflow.glue.checkout import Checkout
+from pytest_dynworkflow.glue.report_transport import unpack
 from pytest_dynworkflow.glue.reporting import Reporter
 from pytest_dynworkflow.glue.worker import ERRORS, UNASKED
 from pytest_dynworkflow.model import wire
@@ -157,7 +158,7 @@ class Crew:
 
     def _on_done(self, link: Link, worker: _Worker, done: Done) -> None:
         task, worker.task = worker.task, None
-        self._reporter.hold(task, self._reporter.revive(done.reports, link.node))
+        self._reporter.hold(task, unpack(self._config, done.reports, link.node))
         if task is not None:
             self._idle.append(link)
             self._engine.job_ended(task, done.end)

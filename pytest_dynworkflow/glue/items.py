@@ -36,13 +36,12 @@ class StepItem(pytest.Function):
         context, definition = self.stash[CONTEXT], self.definition
         arguments = arguments_for(definition.step, context.job, self.listed)
         self.callspec.params.update(arguments)
-        # pytest skips what is filled in, and its way to a fixture costs more than a replayed call.
         if not self.config.getoption("setupshow", False):
-            self.funcargs.update(arguments)
             if definition.takes_our_agent:
                 from pytest_dynworkflow.fixtures.agent import Agent
 
-                self.funcargs["agent"] = Agent(context)
+                arguments["agent"] = Agent(context)
+            pytest_internals.fill_in(self, arguments)
         super().setup()
 
     def runtest(self) -> None:

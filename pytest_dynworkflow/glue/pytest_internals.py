@@ -68,6 +68,11 @@ def item_from_template(
     )
 
 
+def fill_in(item: pytest.Function, values: dict[str, object]) -> None:
+    """pytest does not look these fixtures up then, which would cost more than a replayed call."""
+    item.funcargs.update(values, request=item._request)
+
+
 def function_arguments(item: pytest.Function) -> dict[str, object]:
     return {name: item.funcargs[name] for name in item._fixtureinfo.argnames}
 

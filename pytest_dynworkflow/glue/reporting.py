@@ -31,22 +31,6 @@ class Reporter:
         self.logged = 0
         self._config.pluginmanager.register(self, "dynworkflow-reporter")
 
-    def revive(self, serialized: list[dict[str, Any]], node: object) -> list[pytest.TestReport]:
-        reports = []
-        for data in serialized:
-            # JSON has made lists of these tuples.
-            data["location"] = tuple(data["location"])
-            data["sections"] = [tuple(section) for section in data["sections"]]
-            data["user_properties"] = [tuple(pair) for pair in data["user_properties"]]
-            if isinstance(data["longrepr"], list):
-                data["longrepr"] = tuple(data["longrepr"])
-            report = self._config.hook.pytest_report_from_serializable(
-                config=self._config, data=data
-            )
-            report.node = node
-            reports.append(report)
-        return reports
-
     def started(self, task: Task) -> None:
         if task not in self._started:
             self._started.add(task)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import threading
 import time
+from collections.abc import Generator
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -110,12 +112,21 @@ class Running:
             for record in run.items.values():
                 if record.status in ("pending", "running"):
                     record.status, record.reason = "not run", run.stopped or "pytest ended early"
-            if run.selection == "--lf" and all(
-                r.status != "deselected" for r in run.items.values()
-            ):
+            statuses = {record.status for record in run.items.values()}
+            if run.selection == "--lf" and "deselected" not in statuses:
                 run.selection = ""  # every item ran, or has an earlier outcome that still holds
             flow.folder.finish()
             self._config.hook.pytest_dynworkflow_finished(run=run, folder=flow.folder.path)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_unconfigure(self) -> Generator[None]:
+        """pytest now collects garbage five times, to flush out warnings about the last test."""
+        if not self._ordinary:
+            gc.freeze()
+        try:
+            return (yield)
+        finally:
+            gc.unfreeze()
 
     def _run(self, session: pytest.Session) -> Engine:
         config, settings = self._config, self._settings

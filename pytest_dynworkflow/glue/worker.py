@@ -15,6 +15,7 @@ from pytest_dynworkflow.agents.roster import Roster
 from pytest_dynworkflow.fixtures.context import Station
 from pytest_dynworkflow.glue.collection import Collection
 from pytest_dynworkflow.glue.protocol import ItemRunner
+from pytest_dynworkflow.glue.report_transport import pack
 from pytest_dynworkflow.model import wire
 from pytest_dynworkflow.model.errors import CutOff, ItemError, SetupError
 from pytest_dynworkflow.model.messages import Done, Hello, ItemEnd, Job, Message, Question
@@ -105,14 +106,11 @@ def serve(
     signal.signal(signal.SIGINT, runner.interrupt)
     signal.signal(signal.SIGTERM, runner.interrupt)
 
-    def done(end: ItemEnd) -> Done:
-        serialize = config.hook.pytest_report_to_serializable
-        return Done(end, [serialize(config=config, report=report) for report in runner.reports])
-
     try:
         line.tell(hello)
         while (job := line.next_job()) is not None:
-            line.tell(done(runner.run(job)))
+            end = runner.run(job)
+            line.tell(Done(end, pack(config, runner.reports)))
     finally:
         runner.close()
-    line.tell(done(ItemEnd()))
+    line.tell(Done(ItemEnd(), pack(config, runner.reports)))

@@ -72,11 +72,11 @@ class _Child(subprocess.Popen[bytes]):
         self._started = time.time()
         ledger.note_start(self._guard.ledger, self.pid, self._tag)
 
-    def end_tree(self) -> None:
+    def end_tree(self, grace: float | None = None) -> None:
         from pytest_dynworkflow.processes.sweep import sweep
 
         if not self._released:
-            sweep(self._tag, {self.pid: self._started})
+            sweep(self._tag, {self.pid: self._started}, grace)
             self.kill()
             self.wait()
 
@@ -174,8 +174,8 @@ def start_process(
     return _Child(argv, cwd, env, bufsize=-1)
 
 
-def end_process(process: subprocess.Popen[bytes]) -> None:
+def end_process(process: subprocess.Popen[bytes], grace: float | None = None) -> None:
     """End a process from `start_process`, with all that it started."""
     assert isinstance(process, _Child)
-    process.end_tree()
+    process.end_tree(grace)
     process.release()

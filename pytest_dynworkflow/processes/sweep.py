@@ -24,7 +24,7 @@ KILL_SECONDS = 2.0
 START_TIME_SLACK = 3.0
 
 
-def sweep(prefix: str, leaders: Mapping[int, float]) -> None:
+def sweep(prefix: str, leaders: Mapping[int, float], grace: float | None = None) -> None:
     """End what has a tag that starts with `prefix`. `leaders` maps our children to start times."""
     sessions = {pid for pid, started in leaders.items() if not _reused(pid, started)}
     found = _find(prefix, sessions, set())
@@ -33,7 +33,7 @@ def sweep(prefix: str, leaders: Mapping[int, float]) -> None:
     for process in found:
         with contextlib.suppress(psutil.Error):
             process.terminate()
-    _wait(found, time.monotonic() + GRACE_SECONDS)
+    _wait(found, time.monotonic() + (grace or GRACE_SECONDS))
     deadline = time.monotonic() + KILL_SECONDS
     # Again and again, because a process may start another between the scan and the signal.
     while (found := _find(prefix, sessions, found)) and time.monotonic() < deadline:

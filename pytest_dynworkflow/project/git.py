@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import os
+import shutil
 import subprocess
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from pytest_dynworkflow.model.errors import ItemError, SetupError
@@ -55,16 +58,10 @@ def run_git(
     cwd: Path, *args: str, stdin: bytes | None = None, env: Mapping[str, str] | None = None
 ) -> bytes:
     """Return what git printed. Raises GitFailed for any status but 0."""
-    try:
-        from git.cmd import Git, safer_popen
-    except ImportError as error:
-        raise SetupError("git was not found on PATH; workflows need it. Install git.") from error
-
-    # Git.execute can add variables but not withhold them, so its launcher is called directly.
     inherited = {name: value for name, value in os.environ.items() if name not in _WITHHELD}
     try:
-        process = safer_popen(
-            [Git.GIT_PYTHON_GIT_EXECUTABLE or "git", *_OPTIONS, *args],
+        process = _launcher()(
+            ["git", *_OPTIONS, *args],
             cwd=cwd,
             env={**inherited, **_VARIABLES, **(env or {})},
             stdin=subprocess.DEVNULL if stdin is None else subprocess.PIPE,
@@ -79,6 +76,18 @@ def run_git(
         message = stderr.decode("utf-8", errors="replace").strip()
         raise GitFailed(args, process.returncode, message, stdout)
     return bytes(stdout)
+
+
+@functools.cache
+def _launcher() -> Callable[..., subprocess.Popen[bytes]]:
+    if shutil.which("git") is None:
+        raise SetupError("git was not found on PATH; workflows need it. Install git.")
+    if sys.platform == "win32":
+        # Windows would run a git.exe that lies in the project. Elsewhere this is plain Popen.
+        from git.cmd import safer_popen
+
+        return safer_popen
+    return subprocess.Popen
 
 
 def split_names(output: bytes) -> list[str]:

@@ -219,7 +219,7 @@ class RunFolder:
             return None
         try:
             # Twice for each call, where pathlib would cost as much as the write.
-            with open(f"{self.path}/{name}", "wb") as file:  # noqa: PTH123
+            with open(f"{self.path}/{name}", "wb", buffering=4096) as file:  # noqa: PTH123
                 file.write(data)
         except OSError as error:
             self._failed(error)

@@ -262,3 +262,27 @@ def test_after_any_history_a_full_run_equals_a_fresh_one(review, seed):
         assert review.run(*arguments).ret == 0
         outcomes.append(review.items()["gate"]["results"])
     assert outcomes[0] == outcomes[1] == outcomes[2]
+
+
+def test_depending_on_less_is_free_and_a_call_without_tools_ignores_other_files(sandbox):
+    sandbox.workflow("""
+        @once
+        def narrowed(agent):
+            agent("a", "say one")
+
+        @once
+        def blind(agent):
+            agent("a", "say two", tools=False)
+    """)
+    assert (sandbox.run().ret, sandbox.new_calls()) == (0, 2)
+    sandbox.edit(FLOW, '"say one"', '"say one", inputs=[]')
+    assert (sandbox.run().ret, sandbox.new_calls()) == (0, 0)
+    sandbox.write("other.txt", "new")
+    sandbox.run("-k", "blind")
+    assert sandbox.new_calls() == 0
+
+
+def test_trying_one_item_pays_for_nothing_after_its_partial_gather(review):
+    after = '@each(words=gate)\ndef plan(words, agent): agent("a", f"say {words}")\n'
+    review.write(FLOW, review.read(FLOW) + after)
+    assert (review.pytest(f"{FLOW}::review[src/b]").ret, review.new_calls()) == (0, 2)

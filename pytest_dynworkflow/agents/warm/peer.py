@@ -95,9 +95,9 @@ class Peer:
                 size += process.memory_info().rss
         return seconds, size
 
-    def end(self) -> None:
+    def end(self, grace: float | None = None) -> None:
         # stdin closes last, or a program with no warm mode would take our handshake for a prompt.
-        end_process(self.process)
+        end_process(self.process, grace)
         self._outbox.put(None)
 
     def _messages(self, stream: IO[bytes]) -> Iterator[bytes]:

@@ -27,6 +27,8 @@ SPARE_PROCESSES = 2
 """Idle processes that are kept beyond the most calls that were ever in flight."""
 WEIGH_EVERY = 50
 GROWTH_LIMIT = 256 << 20
+# An idle CLI exits in 30 ms, unless it is backing off from a lock to save its statistics.
+_IDLE_GRACE_SECONDS = 0.2
 
 
 @dataclass(eq=False)
@@ -181,7 +183,11 @@ def _while_busy(peer: Peer) -> Callable[[], bool]:
 
 def _end(members: list[_Member]) -> None:
     """Side by side, because each may take a second to save its settings."""
-    threads = [threading.Thread(target=member.peer.end) for member in members]
+    graces = [_IDLE_GRACE_SECONDS if m.lendable and not m.users else None for m in members]
+    threads = [
+        threading.Thread(target=member.peer.end, args=(grace,))
+        for member, grace in zip(members, graces, strict=True)
+    ]
     for thread in threads:
         thread.start()
     for thread in threads:
