@@ -88,7 +88,11 @@ def ini(config: pytest.Config, name: str) -> Any:
     try:
         return config.getini(name)
     except (TypeError, ValueError, pytest.UsageError) as error:
-        raise pytest.UsageError(f"the setting {name} is not valid: {error}") from None
+        kind = _INI_TYPES.get(name.removeprefix("wf_").replace("_", "-"), "")
+        wanted = {"int": "needs a whole number", "float": "needs a number"}.get(
+            kind, "is not valid"
+        )
+        raise pytest.UsageError(f"the setting {name} {wanted}: {error}") from None
 
 
 def agent_override(config: pytest.Config) -> str | None:

@@ -74,9 +74,9 @@ def test_the_summary_says_what_was_covered_and_its_commands_work(pytester):
     rerun = re.search(r"(?m)^ +pytest (.*verify.*)", result.stdout.str())[1]
     resume = re.search(r"continue with: pytest (.*)", result.stdout.str())[1]
     assert "--wf-fresh" not in resume
-    for command in (rerun, resume):
+    for command, verdict in ((rerun, "*selection only*"), (resume, "*partial coverage*")):
         again = pytester.runpytest(*shlex.split(command))
-        again.stdout.fnmatch_lines(["*selection only*", "1 agent call*", "1 failed on an agent*"])
+        again.stdout.fnmatch_lines([verdict, "1 agent call*", "1 failed on an agent*"])
 
 
 def test_findings_are_not_lost_when_the_gate_never_runs(pytester):
