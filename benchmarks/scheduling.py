@@ -76,7 +76,8 @@ def heavy_tail(folder):
     chance = random.Random(1)
     seconds = [round(min(0.4 * chance.paretovariate(1.3), 8), 2) for _ in range(64)]
     ideal = max(sum(seconds) / 8, *seconds)
-    repository = _repository(folder, seconds, SLEEPS_AS_TOLD)
+    # Files of one size, so that the first run has nothing to go by.
+    repository = _repository(folder, [f"{s:.2f}" for s in seconds], SLEEPS_AS_TOLD)
     contenders = _contenders(repository, 64, 8, SLEEPS_AS_TOLD)
     first = contenders.pop("ours")
     again = [*OURS, "-n8", "--wf-fresh"]

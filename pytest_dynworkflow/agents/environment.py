@@ -34,14 +34,19 @@ def name_pattern(patterns: tuple[str, ...]) -> re.Pattern[str]:
     return re.compile("|".join(map(fnmatch.translate, patterns)) or "(?!)", flags)
 
 
+@functools.lru_cache(maxsize=32)
+def _among(names: tuple[str, ...], patterns: tuple[str, ...]) -> list[str]:
+    return list(filter(name_pattern(patterns).match, names))
+
+
 def child_environment(spec: AgentSpec) -> dict[str, str]:
     traits = traits_of(spec.preset)
     if spec.inherit_env:
         env = dict(os.environ)
     else:
         own = (*traits.env, *traits.billing_variables, *traits.model_variables)
-        allowed = name_pattern((*COMMON, *own, *spec.pass_env)).match
-        env = {name: os.environ[name] for name in os.environ if allowed(name)}
+        patterns = (*COMMON, *own, *spec.pass_env)
+        env = {name: os.environ[name] for name in _among(tuple(os.environ), patterns)}
     env.update(spec.env)
     if spec.subscription_only:
         billing = name_pattern(traits.billing_variables).match

@@ -21,6 +21,7 @@ from pytest_dynworkflow.model.errors import CutOff
 from pytest_dynworkflow.model.messages import EndAttempt, Execute, NextAttempt, OpenCall, Turn
 from pytest_dynworkflow.model.run import Attempt, CallRecord, ItemRecord
 from pytest_dynworkflow.processes.cancel import Cancel
+from pytest_dynworkflow.workflow.reads import unwatched
 
 # Threads start only as calls need them, and admission decides how many that is.
 _MAX_WARM_CALLS = 4096
@@ -84,6 +85,7 @@ class Calls:
         call = self._open_call(message.call)
         cancel = call.cancel = Cancel()
 
+        @unwatched()
         def run() -> Reply:
             reply = self._runner.run(message.request, cancel, lambda text: _heard(call, text))
             call.output = reply.stdout, reply.stderr

@@ -122,7 +122,8 @@ class Flow:
     def begin(self, node: Node) -> None:
         record = node.record
         distrust = self._settings.last_failed and self.outcomes.failed_its_gate(record.name)
-        self.memory.begin_item(record.name, record.parent, distrust=distrust)
+        note = record.parent is not None or record.name in self.outcomes.earlier
+        self.memory.begin_item(record.name, record.parent, distrust=distrust, note=note)
 
     def asks_afresh(self, node: Node) -> bool:
         matches = self.selection.matches

@@ -10,6 +10,7 @@ from pytest_dynworkflow.model.calls import AgentInfo
 from pytest_dynworkflow.model.errors import SetupError
 from pytest_dynworkflow.model.run import Run
 from pytest_dynworkflow.project.tree import Project
+from pytest_dynworkflow.workflow.reads import unwatched
 
 
 class Provenance:
@@ -34,11 +35,13 @@ class Provenance:
     def close(self) -> None:
         self._thread.shutdown()
 
+    @unwatched()
     def _note_commit(self) -> None:
         commit = self._project.commit()
         for run in self._runs:
             run.commit = commit
 
+    @unwatched()
     def _note_version(self, role: str) -> None:
         with suppress(SetupError):  # it may be installed on remote workers only
             spec = self._roster.resolve(role)

@@ -34,6 +34,8 @@ from pytest_dynworkflow.model.messages import Hello
 from pytest_dynworkflow.processes.guard import adopt_guard, end_owned, start_guard
 
 _CHUNK = 1 << 16
+# Unlike the controller's, a worker's objects are short-lived, and there are many workers.
+_WORKER_ALLOCATIONS_PER_COLLECTION = 2000
 
 
 class _Lines:
@@ -177,6 +179,7 @@ class ForkLauncher:
     def _be_worker(self, id: str, connection: socket.socket) -> None:
         config = self._session.config
         adopt_guard(id)
+        gc.set_threshold(_WORKER_ALLOCATIONS_PER_COLLECTION)
         pytest_internals.become_worker(config, self._temporary, id)
         pose_as_xdist_worker(config, id, self._count, self._run)
         lines = _Lines(connection)

@@ -71,6 +71,8 @@ def open_for_writing(path: Path) -> sqlite3.Connection:
         _use_write_ahead_log(connection)
         # A commit then survives a kill with no wait for the disk. A power cut loses the last few.
         connection.execute("PRAGMA synchronous = NORMAL")
+        # Each checkpoint waits for the disk, and every worker waits for that.
+        connection.execute("PRAGMA wal_autocheckpoint = 8000")
         _create_tables(connection)
         on_error.pop_all()
     return connection

@@ -137,14 +137,20 @@ class Memory:
         with self._lock:
             self._watcher.scan_once()
 
-    def begin_item(self, item: str, parent: str | None = None, *, distrust: bool = False) -> None:
-        """With `distrust`, the calls of its last run are asked afresh. Other answers still hold."""
+    def begin_item(
+        self, item: str, parent: str | None = None, *, distrust: bool = False, note: bool = True
+    ) -> None:
+        """With `distrust`, the calls of its last run are asked afresh. Other answers still hold.
+
+        Without `note` nothing is written, which suits an item that has no earlier outcome.
+        """
         with self._lock:
             stored = self._items.get(item) if distrust else None
             self._open[item] = _OpenItem(
                 Start.now(), distrusted=frozenset(stored.calls if stored else ())
             )
-            self._items.begin(item, parent)
+            if note:
+                self._items.begin(item, parent)
 
     def keep_item(
         self, item: str, signature: str, kept: Kept, own_files: list[str], whole_project: bool
