@@ -40,5 +40,7 @@ def run(arguments: argparse.Namespace) -> int:
         f"Kept the edit of {item}, because these have changed since: {', '.join(files)}"
         for item, files in result.refused.items()
     ]
+    if result.others:
+        lines.append(f"Other runs with edits, for --run: {', '.join(result.others)}")
     print(*(for_terminal(line, 2000) for line in lines), sep="\n")
     return 1 if result.refused else 0

@@ -72,7 +72,7 @@ class Calls:
             if lookup.answer is not None:
                 record.agent, record.model = choice.info.name, choice.info.model
                 return self._replay(call, lookup.answer)
-        record.why = call.lookups[0].why
+        record.why, task.why = task.why or call.lookups[0].why, ""
         return Turn(record.number) if opening.replay_only else self._request(call, again=False)
 
     def next_attempt(self, message: NextAttempt) -> Future[Turn]:

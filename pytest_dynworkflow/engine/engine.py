@@ -132,6 +132,7 @@ class Engine:
             end = ItemEnd("failed", task.excess, "error")
         if end.start_over:
             task.rewind = False
+            task.why = node.record.calls[-1].why if node.record.calls else ""
             self.run_again(task)
             return
         if end.status == "not run" and not self.halted:
@@ -197,6 +198,7 @@ class Engine:
         self.desk.calls.keep_the_rest()
         for flow in self.flows:
             try:
+                flow.afresh.close(flow.graph.records.values())
                 flow.memory.close()
             except WorkflowError as error:
                 flow.notice(str(error))

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from pytest_dynworkflow.engine.afresh import Afresh
 from pytest_dynworkflow.engine.carry import Outcomes
 from pytest_dynworkflow.engine.ranks import Ranks
 from pytest_dynworkflow.engine.selection import Selection
@@ -56,6 +57,8 @@ class Task:
     rewind: bool = True
     lost: bool = False
     """A machine was already lost while it ran this."""
+    why: str = ""
+    """Why the journal had no answer, when that made the item start over."""
     base: Base | None = None
     ranks: Ranks | None = None
     commands: list[bool] = field(default_factory=list)
@@ -83,6 +86,9 @@ class Flow:
         parents = {name: kept.parent for name, kept in self.outcomes.earlier.items()}
         self.selection.trace_sought(parents)
         self.graph.earlier_parents = parents
+        self.afresh = Afresh(journal.shelf(f"afresh:{self.run.workflow}:{fake}"), settings)
+        if settings.fresh and self.selection.matches is None and not settings.plan:
+            self.afresh.ask()
         self._later: dict[Stage, list[str]] = {}
         self.run.items = self.graph.records
 
@@ -123,7 +129,13 @@ class Flow:
         record = node.record
         distrust = self._settings.last_failed and self.outcomes.failed_its_gate(record.name)
         note = record.parent is not None or record.name in self.outcomes.earlier
-        self.memory.begin_item(record.name, record.parent, distrust=distrust, note=note)
+        self.memory.begin_item(
+            record.name,
+            record.parent,
+            distrust=distrust,
+            note=note,
+            not_before=self.afresh.since(record.name),
+        )
 
     def asks_afresh(self, node: Node) -> bool:
         matches = self.selection.matches
@@ -138,8 +150,11 @@ class Flow:
             why = f"{blocker.record.name} gave no result ({blocker.record.status})"
             self.mark(node, "not run" if failed else "skipped", why)
             return False
+        if picked and self.asks_afresh(node):
+            self.afresh.ask(node.record.name)
         # A gather is the gate, so --lf always runs it.
-        if picked and (not self._settings.last_failed or node.stage.kind == "gather"):
+        always = node.stage.kind == "gather" or self.afresh.since(node.record.name)
+        if picked and (always or not self._settings.last_failed):
             return True
         carried, edit = (False, None) if blocker else self.outcomes.carry(node)
         if carried:
@@ -168,6 +183,7 @@ class Flow:
             node.stage.feeds,
             [earlier.told() for earlier in node.earlier_rounds],
             node.lineage,
+            behind=bool(node.lineage) and (task.remote or not self._settings.apply),
         )
 
     def base_for(self, task: Task, node: Node) -> Base:

@@ -46,15 +46,15 @@ def _add(forecast: _Forecast, flow: Flow, node: Node, carried: bool, fresh: bool
     name = node.record.name
     forecast.items.append(name)
     earlier = flow.outcomes.earlier.get(name)
-    holding, total = flow.memory.answers_holding(name)
+    holding, total = flow.memory.answers_holding(name) if earlier else (0, 0)
     holding = 0 if fresh else holding
     if carried:
         forecast.replayed += holding
-    elif not holding and (earlier is None or earlier.status not in ("passed", "rejected")):
+    elif earlier is None or (not holding and earlier.status not in ("passed", "rejected")):
         forecast.unknown += 1
     else:
         forecast.uncertain += holding
-        forecast.usage += earlier.usage[: total - holding] if earlier else []
+        forecast.usage += earlier.usage[: total - holding]
 
 
 def _step_lines(flow: Flow, stage: Stage, forecast: _Forecast, every_item: bool) -> Iterator[str]:

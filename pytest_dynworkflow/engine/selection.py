@@ -21,7 +21,7 @@ class Selection:
     needed_steps: set[str] = field(default_factory=set)
     sought: dict[str, Stage] = field(default_factory=dict)
     """Node ids of items that are made at run time."""
-    _needed_items: set[str] = field(default_factory=set)
+    needed_items: set[str] = field(default_factory=set)
     _picked: set[Node] = field(default_factory=set)
     _picked_in: set[Stage] = field(default_factory=set)
 
@@ -31,8 +31,8 @@ class Selection:
             chain = [stage, *stage.upstream]
             if name in parents:
                 chain = [s for near in chain for n in near.needs.values() for s in (n, *n.upstream)]
-                while (parent := parents.get(name)) and parent not in self._needed_items:
-                    self._needed_items.add(name := parent)
+                while (parent := parents.get(name)) and parent not in self.needed_items:
+                    self.needed_items.add(name := parent)
             elif stage.kind != "rounds":
                 chain.remove(stage)
             self.needed_steps.update(earlier.name for earlier in chain)
@@ -53,7 +53,7 @@ class Selection:
         return picked
 
     def needs(self, node: Node) -> bool:
-        needed = node.stage.name in self.needed_steps or node.record.name in self._needed_items
+        needed = node.stage.name in self.needed_steps or node.record.name in self.needed_items
         return needed and not self.excludes(node) and self._in_shard(node)
 
     def _in_shard(self, node: Node) -> bool:

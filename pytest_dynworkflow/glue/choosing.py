@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import re
 import shlex
+from collections.abc import Callable
 
 import pytest
 
@@ -12,10 +13,10 @@ from pytest_dynworkflow.engine.selection import Selection
 from pytest_dynworkflow.engine.settings import Settings
 from pytest_dynworkflow.glue import pytest_internals
 from pytest_dynworkflow.glue.collection import Collected
-from pytest_dynworkflow.glue.items import PLACEHOLDER
+from pytest_dynworkflow.glue.items import PLACEHOLDER, Definition
 from pytest_dynworkflow.model.errors import SetupError
 from pytest_dynworkflow.model.run import Run
-from pytest_dynworkflow.workflow.graph import Graph, Node
+from pytest_dynworkflow.workflow.graph import Graph, Node, Stage
 
 
 def selection_for(
@@ -77,7 +78,23 @@ def selection_for(
         for stage in graph.stages:
             if stage.name in matched:
                 selection.needed_steps |= {earlier.name for earlier in stage.upstream} - matched
+            elif stage.kind == "rounds":
+                _seek_rounds(selection, stage, collected.definitions[stage.name], passes_filters)
     return selection
+
+
+def _seek_rounds(
+    selection: Selection,
+    stage: Stage,
+    definition: Definition,
+    passes: Callable[[pytest.Item], bool],
+) -> None:
+    """A round that matches exists only after those before it."""
+    for variant in range(len(stage.variants)):
+        items = [definition.made_later(str(n), variant) for n in range(1, stage.rounds + 1)]
+        last = max((n for n, item in enumerate(items, 1) if passes(item)), default=0)
+        selection.needed_items.update(item.name for item in items[:last])
+        selection.needed_steps.update(earlier.name for earlier in stage.upstream if last)
 
 
 def _covers(nodeid: str, name: str) -> bool:

@@ -57,10 +57,8 @@ class ItemRunner:
         end, scope = context.end, self._collection.scope
         scope.in_workflow, scope.left_out = True, end.left_out
         try:
-            # Edits land in the controller's tree only, so elsewhere a copy has to show them.
-            behind = self._station.remote and job.lineage
             # Paths from files() are relative.
-            os.chdir(context.own_bench().copy.path if behind else context.root)
+            os.chdir(context.own_bench().copy.path if job.behind else context.root)
             self._protocol(item, end)
             if end.status in ("passed", "rejected") and context.violation:
                 endings.note_error(end, context.violation)

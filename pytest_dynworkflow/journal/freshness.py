@@ -121,11 +121,15 @@ class Freshness:
             self._add_tree(grounds, late_in_tree, late)
         return grounds
 
-    def why_not(self, grounds: Grounds) -> str | None:
-        """None while the grounds hold."""
+    def why_not(self, grounds: Grounds, *, in_copy: bool = False) -> str | None:
+        """None while the grounds hold.
+
+        The user taking an own edit back is a change, except for work in a copy, which is then
+        retraced in order to land that edit again.
+        """
         if grounds.spoiled is not None:
             return f"{grounds.spoiled} changed during the call"
-        changed = self._changed(grounds)
+        changed = self._changed(grounds, in_copy)
         return None if changed is None else f"{changed} changed"
 
     def names_the_same(self, outset: Outset, names: list[str], grounds: Grounds) -> bool:
@@ -138,9 +142,9 @@ class Freshness:
             for path in dropped
         )
 
-    def _changed(self, grounds: Grounds) -> str | None:
+    def _changed(self, grounds: Grounds, in_copy: bool) -> str | None:
         for path, content in grounds.files.items():
-            if not self._own.same("disk", path, content, self._content(path)):
+            if not self._own.same("disk", path, content, self._content(path), undone=in_copy):
                 return path
         for absolute, relative, content in grounds.outside:
             beside = posixpath.normpath(posixpath.join(self._root, relative))
@@ -151,7 +155,7 @@ class Freshness:
             if present != content and (beside == absolute or present != MISSING):
                 return absolute
         for scope in grounds.scopes:
-            if changed := self._watcher.changed_since(grounds.tree, scope):
+            if changed := self._watcher.changed_since(grounds.tree, scope, undone=in_copy):
                 return changed
         for scope, digest in grounds.unlisted:
             if self._unlisted.state(scope)[0] != digest:

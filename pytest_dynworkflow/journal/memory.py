@@ -49,6 +49,7 @@ class _OpenItem:
     calls: dict[bytes, Grounds] = field(default_factory=dict)
     paid: bool = False
     distrusted: frozenset[bytes] = frozenset()
+    not_before: int = 0
 
 
 class Memory:
@@ -92,10 +93,12 @@ class Memory:
             item, call = digest(key.workflow, key.item), key_digest(key)
             state = self._item(key.item)
             calls = state.calls
+            newest = next(self._answers.of(item, call), None) if state.not_before else None
+            fresh |= newest is not None and newest.row[2] < state.not_before
             # An item that starts over within a run has had its fresh answers already.
             fresh = (fresh or call in state.distrusted) and (item, call) not in self._renewed
             outset = self._freshness.begin(watch)
-            stored, why = self._find(item, call, outset, fresh)
+            stored, why = self._find(item, call, outset, fresh, in_copy=watch.since is not None)
             if stored is not None:
                 calls[call] = stored.grounds
                 if stored.used != today():
@@ -138,16 +141,25 @@ class Memory:
             self._watcher.scan_once()
 
     def begin_item(
-        self, item: str, parent: str | None = None, *, distrust: bool = False, note: bool = True
+        self,
+        item: str,
+        parent: str | None = None,
+        *,
+        distrust: bool = False,
+        note: bool = True,
+        not_before: int = 0,
     ) -> None:
         """With `distrust`, the calls of its last run are asked afresh. Other answers still hold.
 
+        So are those whose newest answer is older than `not_before`, in nanoseconds.
         Without `note` nothing is written, which suits an item that has no earlier outcome.
         """
         with self._lock:
             stored = self._items.get(item) if distrust else None
             self._open[item] = _OpenItem(
-                Start.now(), distrusted=frozenset(stored.calls if stored else ())
+                Start.now(),
+                distrusted=frozenset(stored.calls if stored else ()),
+                not_before=not_before,
             )
             if note:
                 self._items.begin(item, parent)
@@ -218,7 +230,13 @@ class Memory:
             self._journal.write_all(marks)
 
     def _find(
-        self, item: bytes, call: bytes, outset: Outset | None = None, fresh: bool = False
+        self,
+        item: bytes,
+        call: bytes,
+        outset: Outset | None = None,
+        fresh: bool = False,
+        *,
+        in_copy: bool = True,
     ) -> tuple[Stored | None, str]:
         """The newest answer that holds, or else why the newest one does not."""
         reasons = []
@@ -227,7 +245,7 @@ class Memory:
                 break  # but only now, so that the new answer is dated after this one
             if stored is None:
                 reasons.append("a secret in the answer changed")
-            elif why := self._freshness.why_not(stored.grounds):
+            elif why := self._freshness.why_not(stored.grounds, in_copy=in_copy):
                 reasons.append(why)
             elif outset and not self._freshness.names_the_same(
                 outset, stored.names, stored.grounds

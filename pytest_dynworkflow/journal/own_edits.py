@@ -42,12 +42,14 @@ class OwnEdits:
         self._excused: dict[str, tuple[Stamp | None, int]] = {}
         self._finish_cut_short()
 
-    def same(self, kind: Kind, path: str, old: str, new: str) -> bool:
-        """Do two states of a file differ by own edits at most?"""
+    def same(self, kind: Kind, path: str, old: str, new: str, *, undone: bool = True) -> bool:
+        """Do two states of a file differ by own edits at most, made or (if allowed) `undone`?"""
         if old == new:
             return True
         old_origin, new_origin = self._origin(kind, path, old), self._origin(kind, path, new)
-        return new_origin in (old, old_origin) or old_origin == new
+        if old_origin == new:
+            return undone
+        return new_origin in (old, old_origin)
 
     def written_at(self, path: str, stamp: Stamp | None) -> int:
         """When anything but an own edit last wrote a file. 0 for a missing one."""

@@ -58,8 +58,8 @@ class Watcher:
         self._times: dict[str, int] = {}
         self._touches: dict[str, int] = {}
         self._last_touch = 0
-        self._changes: dict[str, list[str] | None] = {}
-        self._verdicts: dict[tuple[str, Scope], str | None] = {}
+        self._changes: dict[tuple[str, bool], list[str] | None] = {}
+        self._verdicts: dict[tuple[tuple[str, bool], Scope], str | None] = {}
         self.checks = 0
         self.is_current = False
         """The tree has been checked since it last expired."""
@@ -124,21 +124,24 @@ class Watcher:
             return None
         return first_covered(scopes, (path for path, at in self._touches.items() if at >= start))
 
-    def changed_since(self, stored: str, scope: Scope) -> str | None:
+    def changed_since(self, stored: str, scope: Scope, *, undone: bool) -> str | None:
         """A file of the scope that differs between a stored tree and the present one."""
-        tree = self.tree()
-        if stored not in self._changes:
+        tree, view = self.tree(), (stored, undone)
+        if view not in self._changes:
             found = tree.differences(self._journal, stored)
-            self._changes[stored] = None if found is None else self._real(found)
-        if (stored, scope) not in self._verdicts:
-            changes = self._changes[stored]
+            self._changes[view] = None if found is None else self._real(found, undone)
+        if (view, scope) not in self._verdicts:
+            changes = self._changes[view]
             verdict = SOME_FILE if changes is None else first_covered([scope], changes)
-            self._verdicts[stored, scope] = verdict
-        return self._verdicts[stored, scope]
+            self._verdicts[view, scope] = verdict
+        return self._verdicts[view, scope]
 
-    def _real(self, found: list[tuple[str, str, str]]) -> list[str]:
-        same = self._own.same
-        return [p for p, old, new in found if self.counts(p) and not same("git", p, old, new)]
+    def _real(self, found: list[tuple[str, str, str]], undone: bool = True) -> list[str]:
+        return [
+            path
+            for path, old, new in found
+            if self.counts(path) and not self._own.same("git", path, old, new, undone=undone)
+        ]
 
     def _scan(self) -> Tree:
         scan = self._project.scan()

@@ -73,6 +73,8 @@ class Job:
     history: list[Earlier] = field(default_factory=list)
     lineage: str = ""
     """A digest of the edits made upstream."""
+    behind: bool = False
+    """The worker's tree lacks those edits, so the item runs in a copy that has them."""
 
 
 @dataclass

@@ -65,7 +65,8 @@ class Ledger:
         landed = Landed(**fields)
         for path in landed.changes:
             chain = self._chain(path)
-            if item not in dict(chain) or chain[-1][1] != current(path):
+            present = _up_to(chain, current(path))
+            if item not in dict(present) or item in dict(chain[len(present) :]):
                 return None
         load_contents(self._objects, landed.contents)
         return landed
@@ -86,7 +87,7 @@ class Ledger:
                 if path in files:
                     continue
                 files[path] = start
-                for item, left in reversed(self._chain(path)):
+                for item, left in reversed(_up_to(self._chain(path), current(path))):
                     if left == start:
                         break
                     if item not in seen:
@@ -104,9 +105,7 @@ class Ledger:
         self._set("item", item, pack({name: getattr(landed, name) for name in landed.__slots__}))
         for path in changes.keys() | writes.keys():
             before, after = writes.get(path) or (now(path), now(path))
-            chain = self._chain(path)
-            if chain and chain[-1][1] != before:
-                chain = []
+            chain = _up_to(self._chain(path), before)
             # The item's last link may be what it started from. Older ones are of no more use.
             for link in [link for link in chain if link[0] == item][:-1]:
                 chain.remove(link)
@@ -134,6 +133,12 @@ class Ledger:
 
     def _set(self, kind: str, name: str, data: bytes) -> None:
         self.updates[digest(self._workflow, kind, name)] = data.decode("latin-1")
+
+
+def _up_to(chain: Chain, state: Entry | None) -> Chain:
+    """The links that led to this state. The user has taken any later ones back."""
+    ends = [number for number, (_, left) in enumerate(chain, 1) if left == state]
+    return chain[: max(ends, default=0)]
 
 
 def store_updates(shelf: Shelf, updates: dict[str, str]) -> None:

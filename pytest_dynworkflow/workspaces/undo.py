@@ -23,6 +23,8 @@ class UndoResult:
     """Files that are as before the run, or as before the items that were undone."""
     refused: dict[str, list[str]] = field(default_factory=dict)
     """Items whose edit stays whole, each with its files that have changed since."""
+    others: list[str] = field(default_factory=list)
+    """Ids of the other runs that have edits to undo."""
 
 
 def undo(root: Path, workflow: str | None, run_id: str | None = None) -> UndoResult:
@@ -38,7 +40,10 @@ def undo(root: Path, workflow: str | None, run_id: str | None = None) -> UndoRes
             records = {path: Record.load(path) for path in paths}
             for record in records.values():
                 load_contents(store.objects, record.contents)
-            return _take_back(writer, records)
+            result = _take_back(writer, records)
+            runs = (Record.load(paths[0]).run for paths in writer.records.runs(workflow))
+            result.others = [run for run in runs if run != result.run_id]
+            return result
         except (OSError, Conflict) as error:
             raise SetupError(f"cannot undo: {error}. Put that right and try again.") from error
 

@@ -211,3 +211,56 @@ def test_a_check_that_hangs_or_a_metric_that_is_no_number_is_a_failed_gate(sandb
     """)
     sandbox.run()
     assert [item["cause"] for item in sandbox.items().values()] == ["gate", "gate"]
+
+
+FIX_AND_CHECK = """
+    @each(file=["a.txt"])
+    def fix(file, agent):
+        agent("a", f"write {file} new", may_write=file)
+        return file
+
+    @each(file=SOURCE)
+    def check(file, agent):
+        return agent("a", f"read {file}", inputs=[file]).strip()
+"""
+
+
+def test_a_step_after_an_edit_sees_it_in_a_preview_too(sandbox):
+    sandbox.write("a.txt", "old\n")
+    sandbox.workflow(FIX_AND_CHECK.replace("SOURCE", "fix"))
+    for arguments, calls, text in ((["--wf-no-apply"], 2, "old\n"), ([], 0, "new\n")):
+        sandbox.run(*arguments)
+        assert sandbox.items()["check[a.txt]"]["results"] == ["new"]
+        assert (sandbox.new_calls(), sandbox.read("a.txt")) == (calls, text)
+
+
+def test_an_answer_about_an_edit_is_stale_once_the_user_takes_it_back(sandbox):
+    sandbox.write("a.txt", "old\n")
+    sandbox.workflow(FIX_AND_CHECK.replace("SOURCE", '["a.txt"]'))
+    sandbox.run()
+    assert sandbox.items()["check[a.txt]"]["results"] == ["new"]
+    sandbox.write("a.txt", "old\n")
+    sandbox.run("-k", "check")
+    assert sandbox.items()["check[a.txt]"]["results"] == ["old"]
+
+
+def test_taking_back_the_last_round_repeats_no_call_and_no_edit(sandbox):
+    sandbox.write("a.txt", "")
+    sandbox.workflow("""
+        @rounds(3)
+        def grow(history, agent):
+            agent("a", f"append a.txt {len(history)}", may_write="a.txt")
+    """)
+    assert (sandbox.run().ret, sandbox.new_calls()) == (0, 3)
+    sandbox.write("a.txt", "0\n1\n")
+    for arguments in ((), ("-k", "grow and 2")):
+        assert (sandbox.run(*arguments).ret, sandbox.new_calls()) == (0, 0)
+        assert sandbox.read("a.txt") == "0\n1\n2\n"
+        assert sandbox.statuses()["grow[2]"] == "passed"
+
+
+def test_an_item_that_starts_over_says_what_changed(migration):
+    migration.run("-k", "src/a")
+    migration.write("notes.md", "new")
+    migration.run("-k", "src/a")
+    assert migration.items()["migrate[src/a]"]["calls"][0]["why"] == "notes.md changed"

@@ -286,3 +286,14 @@ def test_trying_one_item_pays_for_nothing_after_its_partial_gather(review):
     after = '@each(words=gate)\ndef plan(words, agent): agent("a", f"say {words}")\n'
     review.write(FLOW, review.read(FLOW) + after)
     assert (review.pytest(f"{FLOW}::review[src/b]").ret, review.new_calls()) == (0, 2)
+
+
+def test_lf_finishes_a_fresh_run_that_was_cut_off_and_a_plain_run_does_not(review):
+    review.run()
+    review.new_calls()
+    assert (review.run("--wf-fresh", "--wf-max-calls=2").ret, review.new_calls()) == (2, 2)
+    assert (review.run("--lf").ret, review.new_calls()) == (0, 5)
+    review.run("--lf").assert_outcomes(passed=1, deselected=7)
+    assert (review.run("--wf-fresh", "--wf-max-calls=2").ret, review.new_calls()) == (2, 2)
+    for arguments in ((), ("--lf",)):
+        assert (review.run(*arguments).ret, review.new_calls()) == (0, 0)

@@ -101,7 +101,8 @@ def test_a_call_hits_exactly_when_the_users_files_are_as_they_were(root, seed):
     chance = random.Random(seed)
     write(root, {"src/keep.txt": "", **dict.fromkeys(PATHS, "0")})
     users = dict.fromkeys(PATHS, "0")
-    answered = set()
+    edited = set()  # the files that hold a landed edit now
+    answered = []
     with ExitStack() as stack:
         memory = stack.enter_context(run(root))
         for step in range(90):
@@ -109,8 +110,10 @@ def test_a_call_hits_exactly_when_the_users_files_are_as_they_were(root, seed):
             if action < 0.2:
                 users[path] = chance.choice(["0", "1", None])
                 change(root, {path: users[path]})
+                edited.discard(path)
             elif action < 0.28:
                 land(memory, root, {path: f"landed {step}"})
+                edited.add(path)
             elif action < 0.31:
                 commit(root)
             elif action < 0.38:
@@ -121,9 +124,10 @@ def test_a_call_hits_exactly_when_the_users_files_are_as_they_were(root, seed):
                 watch, trace, seen = CALLS[name]
                 truth = repr([name, [users[path] for path in seen]])
                 lookup = memory.look_up(key(name), watch)
-                if truth in answered:
+                # An answer that saw a landed edit goes once the user has taken that back.
+                if any(truth == then and saw <= edited for then, saw in answered):
                     assert lookup.answer == Answer(truth), (step, lookup.why)
                 else:
                     assert lookup.answer is None, step
                     memory.record(lookup.ticket, Answer(truth), trace)
-                    answered.add(truth)
+                    answered.append((truth, edited & set(seen)))
