@@ -109,7 +109,7 @@ def instant_model(folder):
 
 
 def slow_model(folder):
-    return _race(folder, 64, 5.0)
+    return _race(folder, 32, 5.0)
 
 
 def memory(folder):
