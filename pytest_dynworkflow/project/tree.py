@@ -24,9 +24,11 @@ from pytest_dynworkflow.project.index import GENERATED_FOLDERS, Index, read_inde
 from pytest_dynworkflow.project.outputs import redirected_files
 
 _GENERATED = re.compile(
-    rf"(?:^|/)(?:(?:{'|'.join(map(re.escape, GENERATED_FOLDERS))})/|\.coverage(?:\.[^/]*)?$)"
+    rf"(?:^|/)(?:(?:{'|'.join(map(re.escape, GENERATED_FOLDERS))})/|\.coverage(?:\.[^/]*)?$"
+    # A kill during a landing leaves these, and files are listed before that is repaired.
+    r"|\.dynworkflow-[0-9a-f]{16}\.tmp$)"
 )
-_GENERATED_HINTS = (*GENERATED_FOLDERS, ".coverage")
+_GENERATED_HINTS = (*GENERATED_FOLDERS, ".coverage", ".dynworkflow-")
 # More names than this may not fit on a command line, and git matches them slowly.
 _MOST_PATHSPECS = 50
 

@@ -17,6 +17,7 @@ FILES = {
     "x.log": "",
     ".coverage": "",
     ".coverage.host.1": "",
+    "src/.dynworkflow-4f672d901582ea31.tmp": "",
     "src/__pycache__/a.pyc": "",
     ".dynamic-workflows/runs/x/run.json": "",
 }
