@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace) -> int:
             "wf-max-calls": _MAX_CALLS,
         }
         command = [sys.executable, "-P", "-m", "pytest"]
-        command += [str(Path(__file__).with_name("smoke_workflow.py")), "--noconftest"]
+        command += [str(Path(__file__).with_name("dynworkflow_smoke.py")), "--noconftest"]
         command += ["-pno:cacheprovider", "--no-header", "--tb=no", "-rN"]
         command += [f"--{name}={value}" for name, value in given.items() if value]
         process = subprocess.Popen(command, env=os.environ | {"PYTEST_ADDOPTS": ""})

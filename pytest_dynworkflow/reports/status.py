@@ -11,6 +11,8 @@ from pytest_dynworkflow.reports.progress import clock, doing
 from pytest_dynworkflow.reports.records import FORMAT_VERSION
 from pytest_dynworkflow.reports.text import duration, for_terminal
 
+_SMOKE = "dynworkflow_smoke"
+
 
 def _load(folder: Path) -> dict[str, Any] | None:
     try:
@@ -45,11 +47,14 @@ def read_status(root: Path, workflow: str | None) -> list[dict[str, Any]]:
     """Live runs, and the last run of each workflow that has none; live first, then newest first.
 
     `workflow` is a file's path, name or stem. `state` is `running`, `finished` or `dead`.
+    `dynworkflow smoke` is not one of the project's runs, and is listed only by name.
     """
 
     def runs_in(pattern: str) -> list[dict[str, Any]]:
         found = filter(None, (_read(path.parent) for path in (root / RUNS).glob(pattern)))
-        return [s for s in found if workflow is None or _names(root, s["workflow"], workflow)]
+        if workflow is None:
+            return [s for s in found if PurePosixPath(s["workflow"]).stem != _SMOKE]
+        return [s for s in found if _names(root, s["workflow"], workflow)]
 
     # Another workflow with the same stem may have pushed this one into the history.
     runs = runs_in("*/status.json") or runs_in(f"{HISTORY}/*/*/status.json")

@@ -148,6 +148,7 @@ def test_smoke_pays_each_time_and_ignores_the_projects_test_set_up(sandbox):
     for total in (4, 8):
         assert sandbox.pytester.run(COMMAND, "smoke").ret == 0
         assert len(calls.read_bytes()) == total
+    assert sandbox.pytester.run(COMMAND, "status").outlines == ["No runs yet."]
 
 
 def test_smoke_fails_with_the_agents_own_words(sandbox):
