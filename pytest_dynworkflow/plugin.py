@@ -43,8 +43,24 @@ def pytest_before_conftests(early_config: pytest.Config) -> None:
 @pytest.hookimpl(wrapper=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
     if config.getoption("cacheclear", False) and not hasattr(config, "workerinput"):
-        config.stash[_DROPPED] = options.answers_in_cache(config)
+        _before_cache_clear(config)
     return (yield)
+
+
+def _before_cache_clear(config: pytest.Config) -> None:
+    journal = options.pytests_cache(config) / options.JOURNAL_IN_CACHE
+    if not journal.exists():
+        return
+    if not targets.typed(config, ["--cache-clear"]):
+        from pytest_dynworkflow.glue import early
+
+        early.spare_the_journal(config)
+    elif config.option.wf_plan:
+        raise pytest.UsageError("--wf-plan changes nothing, so it cannot go with --cache-clear")
+    else:
+        from pytest_dynworkflow.journal.store import count_answers
+
+        config.stash[_DROPPED] = count_answers(journal)
 
 
 @pytest.hookimpl(tryfirst=True, optionalhook=True)

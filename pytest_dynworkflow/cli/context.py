@@ -10,7 +10,7 @@ from typing import Any
 
 import pytest
 
-from pytest_dynworkflow.glue import targets
+from pytest_dynworkflow.glue import early, targets
 from pytest_dynworkflow.model.errors import SetupError
 from pytest_dynworkflow.reports.status import read_status
 
@@ -62,7 +62,7 @@ def read_config(arguments: argparse.Namespace) -> pytest.Config:
 
 
 def _probe(words: list[str]) -> pytest.Config:
-    with redirect_stderr(io.StringIO()) as complaint:
+    with redirect_stderr(io.StringIO()) as complaint, early.environment_read_rightly():
         try:
             pytest.main([*_ONLY_OURS, *words], plugins=[_Probe()])
         except _Configured as configured:

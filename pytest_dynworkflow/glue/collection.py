@@ -147,6 +147,13 @@ class Collection:
                 collected.fixtures |= used
 
     @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_finish(self) -> None:
+        if given := options.assignments(options.ini(self._config, "wf_set")):
+            from pytest_dynworkflow.glue.misspellings import check_wf_set
+
+            check_wf_set(given, self.scope)
+
+    @pytest.hookimpl(tryfirst=True)
     def pytest_exception_interact(self, node: object, call: pytest.CallInfo[object]) -> None:
         error = call.excinfo.value if call.excinfo else None
         if isinstance(node, pytest.Collector) and isinstance(error, WorkflowError):

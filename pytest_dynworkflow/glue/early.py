@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import os
+import shlex
+import shutil
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -13,7 +16,7 @@ from pytest_dynworkflow.glue import options, targets
 
 def leave_coverage_to_the_tests(config: pytest.Config) -> None:
     """The --cov of addopts would erase the suite's data, and fail a workflow on its threshold."""
-    given, words = config.known_args_namespace, map(str, config.invocation_params.args)
+    given, words = config.known_args_namespace, targets.typed_words(config)
     if not getattr(given, "cov_source", None) or any(w.split("=")[0] == "--cov" for w in words):
         return
     # The value of an option that a conftest.py adds still passes for a path here.
@@ -38,6 +41,15 @@ def leave_coverage_to_the_tests(config: pytest.Config) -> None:
         given.cov_source = []
 
 
+def spare_the_journal(config: pytest.Config) -> None:
+    """Do the work of a --cache-clear in addopts, which would make every run pay in full."""
+    cache = options.pytests_cache(config)
+    config.option.cacheclear = False
+    for folder in (cache / "v", *(cache / "d").iterdir()):
+        if folder != cache / options.JOURNAL_IN_CACHE.parent:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
 def _may_override(path: Path) -> bool:
     """Whether a conftest.py above the file may have a fixture with a name of ours."""
     text = b"".join(targets.read_source(folder / "conftest.py") for folder in path.parents)
@@ -51,21 +63,37 @@ def restart_if_misread(config: pytest.Config, args: list[str]) -> None:
 
     So `--wf-journal ../answers` would move the project. `--wf-journal=../answers` does not.
     """
-    typed = [str(word) for word in config.invocation_params.args]
-    joined = list(_joined(typed, config.invocation_params.dir))
-    if joined != typed:
+    typed = targets.typed_words(config)
+    joined, added = _joined(typed), _environment_words()
+    if joined != typed or _joined(added) != added:
         given = config.known_args_namespace
         given.noconftest, given.capture, given.cov_source, args[:] = True, "no", [], []
         config.pluginmanager.register(_Restart(joined))
 
 
-def _joined(words: list[str], folder: Path) -> Iterator[str]:
-    rest = words[::-1]
-    while rest:
-        word = rest.pop()
-        has_value = word in options.WITH_VALUE and rest
-        is_path = has_value and os.path.exists(folder / rest[-1])  # noqa: PTH110 (never raises)
-        yield f"{word}={rest.pop()}" if is_path else word
+@contextmanager
+def environment_read_rightly() -> Iterator[None]:
+    """PYTEST_ADDOPTS is misread in the same way."""
+    with pytest.MonkeyPatch.context() as patch:
+        if words := _environment_words():
+            patch.setenv("PYTEST_ADDOPTS", shlex.join(_joined(words)))
+        yield
+
+
+def _environment_words() -> list[str]:
+    with suppress(ValueError):  # pytest says what is wrong with the quotes
+        return shlex.split(os.environ.get("PYTEST_ADDOPTS", ""))
+    return []
+
+
+def _joined(words: list[str]) -> list[str]:
+    joined: list[str] = []
+    for word in words:
+        if joined and joined[-1] in options.WITH_VALUE and os.path.exists(word):  # noqa: PTH110
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return joined
 
 
 class _Restart:
@@ -76,4 +104,5 @@ class _Restart:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> int:
-        return pytest.main(self._words, config.invocation_params.plugins)
+        with environment_read_rightly():
+            return pytest.main(self._words, config.invocation_params.plugins)

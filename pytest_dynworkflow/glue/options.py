@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 N = TypeVar("N", int, float)
 _DEFAULT_MAX_CALLS = 1000
-_JOURNAL_NAME = "journal.sqlite"
+JOURNAL_IN_CACHE = Path("d", "dynworkflow", "journal.sqlite")
 
 # Each of these is also the ini setting wf_NAME.
 _VALUES = {
@@ -117,27 +117,32 @@ def assignments(given: list[str]) -> dict[str, str]:
 
 def repeatable(config: pytest.Config) -> list[str]:
     """The options that a command needs to repeat a part of this run."""
-    names = [f"wf-{name}" for name in (*_VALUES, "since")] + ["rootdir"]
+    option, typed = config.option, tuple(targets.typed_words(config))
+    names = [f"wf-{name}" for name in (*_VALUES, "since")] + ["rootdir", "confcutdir"]
     words = [f"--{name}={value}" for name in names if (value := config.getoption(_dest(name)))]
-    words += [f"--wf-set={text}" for text in config.option.wf_set]
-    words += [f"--config-file={config.option.inifilename}"] if config.option.inifilename else []
-    return words + (["--wf-no-apply"] if config.option.wf_no_apply else [])
+    words += [f"--wf-set={text}" for text in option.wf_set]
+    words += [f"--config-file={option.inifilename}"] if option.inifilename else []
+    for setting in option.override_ini or ():
+        words += ["-o", setting] if any(word.endswith(setting) for word in typed) else []
+    return words + [flag for flag in ("--wf-no-apply", "--noconftest") if config.getoption(flag)]
+
+
+def pytests_cache(config: pytest.Config) -> Path:
+    return config.rootpath / _cache_dir(config)
 
 
 def cache_folder(config: pytest.Config) -> Path | None:
-    """pytest's cache, but under the project root where pytest had to guess its own."""
+    """pytest's cache, but under the project root where that is not pytest's rootdir."""
     if not config.pluginmanager.has_plugin("cacheprovider"):
         return None
-    return (
-        targets.of(config).root / Path(os.path.expandvars(config.getini("cache_dir"))).expanduser()
-    )
+    return targets.of(config).root / _cache_dir(config)
 
 
 def journal_path(config: pytest.Config) -> Path | None:
     if given := _path(config, "journal"):
-        return given / _JOURNAL_NAME if given.is_dir() or not given.suffix else given
+        return given / JOURNAL_IN_CACHE.name if given.is_dir() or not given.suffix else given
     cache = cache_folder(config)
-    return cache and cache / "d" / "dynworkflow" / _JOURNAL_NAME
+    return cache and cache / JOURNAL_IN_CACHE
 
 
 def outputs(config: pytest.Config) -> list[Path]:
@@ -148,15 +153,8 @@ def outputs(config: pytest.Config) -> list[Path]:
     return written + [path for path in (cache_folder(config), journal_path(config)) if path]
 
 
-def answers_in_cache(config: pytest.Config) -> int:
-    journal = config.rootpath / config.getini("cache_dir") / "d" / "dynworkflow" / _JOURNAL_NAME
-    if not journal.exists():
-        return 0
-    if config.option.wf_plan:
-        raise pytest.UsageError("--wf-plan changes nothing, so it cannot go with --cache-clear")
-    from pytest_dynworkflow.journal.store import count_answers
-
-    return count_answers(journal)
+def _cache_dir(config: pytest.Config) -> Path:
+    return Path(os.path.expandvars(config.getini("cache_dir"))).expanduser()
 
 
 def _dest(option: str) -> str:
@@ -170,6 +168,8 @@ def _ini(name: str) -> str:
 def _given(config: pytest.Config, name: str) -> str | None:
     """The command line wins over the environment, and both over the ini file."""
     option: str | None = config.getoption(_ini(name))
+    if option == "":  # as from an unset shell variable, which must not lift a cap
+        raise pytest.UsageError(f"--wf-{name} was given an empty value")
     return option or os.environ.get(_VARIABLES.get(name, "")) or None
 
 

@@ -30,28 +30,42 @@ def last_name(node: ast.AST) -> str:
 
 
 class Outline:
-    def __init__(self, text: bytes, test_names: list[str], *, is_test_file: bool) -> None:
+    def __init__(self, text: bytes, test_names: list[str], makers: set[str]) -> None:
+        """`makers` are the names under which other modules offer decorators and factories."""
         tree = parse(text)
         self._tree = tree or ast.Module([], [])
         self._test_names = test_names
         self._nodes = list(_run_on_import(self._tree))
-        self._imported: set[str] = set()
-        self.imports_package = False
-        decorators: set[str] = set()
-        for node in self._nodes:
-            if isinstance(node, ast.Import):
-                self.imports_package |= any(_is_ours(alias.name) for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                self.imports_package |= _is_ours(node.module)
-                self._imported |= {alias.asname or alias.name for alias in node.names}
-                decorators |= {a.asname for a in node.names if a.asname and a.name in _DECORATORS}
-        # A step inside a function comes from a factory, or, in a test file, is under test.
-        nodes = self._nodes if is_test_file else list(ast.walk(self._tree))
+        imports = [node for node in self._nodes if isinstance(node, ast.ImportFrom)]
+        modules = [a.name for n in self._nodes if isinstance(n, ast.Import) for a in n.names]
+        self.imports_package = any(map(_is_ours, [*modules, *(n.module for n in imports)]))
+        self._imported = {a.asname or a.name: a.name for node in imports for a in node.names}
+        given = makers | (_DECORATORS if self.imports_package else set())
+        given |= {alias for alias, name in self._imported.items() if name in given}
+        self.makers = _with_factories(self._tree, given) if given else given
+        """The names that make steps when they are called."""
         used = {last_name(node) for node in self._nodes if isinstance(node, ast.Call)}
-        used |= {last_name(d) for node in nodes for d in getattr(node, "decorator_list", ())}
-        self.has_steps = self.imports_package and not used.isdisjoint(_DECORATORS | decorators)
+        used |= {last_name(d) for node in self._nodes for d in getattr(node, "decorator_list", ())}
+        self.has_steps = not used.isdisjoint(self.makers)
         if tree is None:
-            self.has_steps = bool(re.search(rb"(?m)^(from|import) %s\b" % PACKAGE.encode(), text))
+            ours = re.search(rb"\b(from|import) %s\b" % PACKAGE.encode(), text)
+            self.has_steps = bool(ours or makers)
+
+    @property
+    def step_names(self) -> set[str]:
+        def is_step(node: ast.stmt) -> bool:
+            made_by = getattr(node, "decorator_list", [])
+            if isinstance(node, ast.Assign) and isinstance(call := node.value, ast.Call):
+                made_by = [call.func]
+            return not self.makers.isdisjoint(map(last_name, made_by))
+
+        return {name for node in _members(self._tree) if is_step(node) for name in _bound(node)}
+
+    def only_imports(self, names: set[str]) -> bool:
+        """Whether it imports one of these and never uses it, which is how steps are borrowed."""
+        aliases = {alias for alias, name in self._imported.items() if name in names}
+        used = {node.id for node in ast.walk(self._tree) if isinstance(node, ast.Name)}
+        return bool((names if "*" in self._imported else aliases) - used)
 
     @property
     def borrows_fixtures(self) -> bool:
@@ -62,7 +76,7 @@ class Outline:
 
     def asks_for(self, fixtures: set[str]) -> bool:
         """Whether a test or a fixture takes one of these, and not the file's own of that name."""
-        return self._asks(self._tree, fixtures - self._imported)
+        return self._asks(self._tree, fixtures - self._imported.keys())
 
     def _asks(self, scope: ast.Module | ast.ClassDef, fixtures: set[str]) -> bool:
         members = list(_members(scope))
@@ -98,6 +112,23 @@ def _members(node: ast.AST) -> Iterator[ast.stmt]:
             yield child
             if not isinstance(child, _Function | ast.ClassDef):
                 yield from _members(child)
+
+
+def _with_factories(tree: ast.Module, makers: set[str]) -> set[str]:
+    mentions = {}
+    for node in _members(tree):
+        body = node.body if isinstance(node, _Function | ast.ClassDef) else [node]
+        for name in _bound(node):
+            mentions[name] = {last_name(part) for line in body for part in ast.walk(line)}
+    while more := {name for name, names in mentions.items() if names & makers} - makers:
+        makers = makers | more
+    return makers
+
+
+def _bound(node: ast.stmt) -> set[str]:
+    if isinstance(node, _Function | ast.ClassDef):
+        return {node.name}
+    return {target.id for target in getattr(node, "targets", ()) if isinstance(target, ast.Name)}
 
 
 def _parameters(function: _Function) -> set[str]:

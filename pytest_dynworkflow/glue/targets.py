@@ -11,10 +11,14 @@ import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pytest
 
 from pytest_dynworkflow.glue import pytest_internals
+
+if TYPE_CHECKING:
+    from pytest_dynworkflow.glue.helper_modules import HelperModules
 
 FIXTURES = frozenset({"agent", "shell", "workspace", "report"})
 PACKAGE = "pytest_dynworkflow"
@@ -26,7 +30,8 @@ class Targets:
     def __init__(self, config: pytest.Config, arguments: Iterable[str]) -> None:
         self._config = config
         self._reaching = functools.cache(self._fixtures_reaching_ours)
-        self.root = _project_root(config).resolve()
+        self._root_as_reached = _project_root(config)
+        self.root = self._root_as_reached.resolve()
         self.named: dict[Path, list[str]] = {}
         """Each Python file that is named or lies directly in a named folder, with its node ids."""
         self.candidates: set[Path] = set()
@@ -57,7 +62,7 @@ class Targets:
 
     def in_project(self, path: Path) -> str | None:
         """Its path from the project root, however symlinks lead there."""
-        for root in (self.root, _project_root(self._config)):
+        for root in (self.root, self._root_as_reached):
             if path.is_relative_to(root):
                 return path.relative_to(root).as_posix()
         real = path.parent.resolve() / path.name
@@ -73,23 +78,42 @@ class Targets:
         )
 
     def _look_inside(self, path: Path, *, by_name: bool) -> None:
-        text, is_test_file = read_source(path), self.is_test_file(path)
+        # Python refuses UTF-16, and says so only if the file is still recognised.
+        text, is_test_file = read_source(path).replace(b"\0", b""), self.is_test_file(path)
         reaching, always = self._reaching(path.parent)
         has_tests = by_name or is_test_file
         if always and has_tests:
             self.candidates.add(path)
-        if PACKAGE.encode() not in text and not (has_tests and _has_parameter(text, reaching)):
+        makers, steps = (set(), set()) if is_test_file else self._from_helpers(path, text, by_name)
+        is_ours = makers or PACKAGE.encode() in text
+        if not is_ours and not (has_tests and _has_parameter(text, reaching)):
             return
         from pytest_dynworkflow.glue.outline import Outline
 
-        outline = Outline(text, self._config.getini("python_functions"), is_test_file=is_test_file)
-        if outline.has_steps:
+        outline = Outline(text, self._config.getini("python_functions"), makers)
+        if outline.has_steps or (steps and outline.only_imports(steps)):
             self.with_steps.add(path)
         # A file that is no test file is run by name for the steps that it imports.
         borrows = outline.borrows_fixtures if is_test_file else by_name
         asks = outline.asks_for(reaching) or (borrows and outline.imports_package)
-        if outline.has_steps or (has_tests and asks):
+        if path in self.with_steps or (has_tests and asks):
             self.candidates.add(path)
+
+    def _from_helpers(self, path: Path, text: bytes, by_name: bool) -> tuple[set[str], set[str]]:
+        """The makers of steps that it can import, and the steps that would not run without it."""
+        if path.name == "__init__.py":
+            return set(), set()
+        offer = self._helpers.offer_to(path, text)
+        steps = {
+            name for name, home in offer.steps.items() if by_name or home.parent != path.parent
+        }
+        return offer.makers, steps
+
+    @functools.cached_property
+    def _helpers(self) -> HelperModules:
+        from pytest_dynworkflow.glue.helper_modules import HelperModules
+
+        return HelperModules(self.root)
 
     def _fixtures_reaching_ours(self, folder: Path) -> tuple[set[str], bool]:
         """The fixtures there that are ours or need one of ours, and whether one is autouse."""
@@ -117,8 +141,19 @@ def of(config: pytest.Config) -> Targets:
 
 def typed(config: pytest.Config, arguments: Iterable[str]) -> list[str]:
     """An argument from addopts was not named by the person who typed `pytest`."""
-    words = set(map(str, config.invocation_params.args))
+    words = set(typed_words(config))
     return [argument for argument in arguments if argument in words]
+
+
+def typed_words(config: pytest.Config) -> list[str]:
+    """The command line, with the lines of each `@FILE` in its place."""
+    words = []
+    for word in map(str, config.invocation_params.args):
+        if word.startswith("@"):
+            words += os.fsdecode(read_source(config.invocation_params.dir / word[1:])).splitlines()
+        else:
+            words.append(word)
+    return words
 
 
 def read_source(path: Path) -> bytes:
@@ -139,13 +174,28 @@ def _has_parameter(text: bytes, names: set[str]) -> bool:
 
 
 def _project_root(config: pytest.Config) -> Path:
-    """pytest's rootdir, unless that is only the folder where pytest happened to start."""
-    root = config.rootpath
-    if config.inipath or config.known_args_namespace.rootdir or (root / "setup.py").exists():
+    """pytest's rootdir may lie above the project, and agents would then be sent all that is in it.
+
+    pytest follows settings files out of a repository. With none, it takes what the paths on the
+    command line have in common, the values of some options among them.
+    """
+    root, here, given = config.rootpath, config.invocation_params.dir, config.known_args_namespace
+    if given.rootdir or given.inifilename:
         return root
-    for folder in (root, *root.parents):
-        if folder != root and folder == Path.home():
+    paths = (here / argument.partition("::")[0] for argument in given.file_or_dir)
+    named = [Path(os.path.normpath(path)) for path in paths if os.path.exists(path)]  # noqa: PTH110
+    if config.inipath or (root / "setup.py").exists():
+        top = _nearest_with(here, ".git")
+        inside = top and top.is_relative_to(root) and all(p.is_relative_to(top) for p in named)
+        return top if top and inside else root
+    tops = (_nearest_with(p, ".git", ".dynamic-workflows/agents.json") for p in (here, *named))
+    return next(filter(None, tops), here)
+
+
+def _nearest_with(start: Path, *names: str) -> Path | None:
+    for folder in (start, *start.parents):
+        if folder != start and folder == Path.home():
             break
-        if (folder / ".git").exists() or (folder / ".dynamic-workflows" / "agents.json").exists():
+        if any(os.path.exists(folder / name) for name in names):  # noqa: PTH110 (never raises)
             return folder
-    return root
+    return None

@@ -334,6 +334,6 @@ def test_steps_are_found_under_other_names_or_else_refused(sandbox):
     factory = "def make():\n    @once\n    def made(): ...\n    return made\nwork = make()"
     sandbox.workflow(factory, "workflows/factory.py")
     sandbox.pytest("workflows").assert_outcomes(passed=2)
-    sandbox.write("hidden.py", "from flow import step\n@step\ndef work(): ...")
-    result = sandbox.pytest("hidden.py", "-o", "pythonpath=workflows")
-    result.stdout.fnmatch_lines(["*hidden.py was not recognised as a workflow*"])
+    sandbox.write("test_hidden.py", "from flow import step\n@step\ndef work(): ...")
+    result = sandbox.pytest("test_hidden.py", "-o", "pythonpath=workflows")
+    result.stdout.fnmatch_lines(["*test_hidden.py was not recognised as a workflow*"])
