@@ -5,6 +5,7 @@ pytest workflows/review_diff.py -n 8 --wf-set base=origin/main
 Without `base` it reviews what is not yet committed.
 """
 
+import re
 from pathlib import Path
 
 from pydantic import BaseModel, Field
@@ -88,6 +89,16 @@ def gate(findings: Results[Finding], report):
     blocking = [
         f"{f.file}:{f.line}: {f.title}"
         for f in report.findings(findings)
-        if FAIL_ON != "never" and f.at_least(FAIL_ON) and f.line in changes(f.file, BASE).lines
+        if FAIL_ON != "never" and f.at_least(FAIL_ON) and is_at_a_change(f)
     ]
     assert not blocking, f"{len(blocking)} at or above {FAIL_ON} on changed lines"
+
+
+def is_at_a_change(finding: Finding) -> bool:
+    """A removed guard leaves no changed line, so the lines around a removal count too."""
+    change = changes(finding.file, BASE)
+    for sizes in re.findall(r"(?m)^@@ -\d+,?(\d*) \+(\d+),?(\d*) @@", change.diff):
+        before, first, after = (int(size or 1) for size in sizes)
+        if after < before and first <= (finding.line or 0) <= first + max(after - 1, 1):
+            return True
+    return not finding.line or finding.line in change.lines

@@ -72,6 +72,16 @@ def test_review_diff_gates_only_on_changed_lines(sandbox):
     assert (example.run().ret, example.asked) == (0, [])
 
 
+@pytest.mark.parametrize("line", [2, None])
+def test_review_diff_gates_on_a_removed_guard(sandbox, line):
+    guarded = SHOP["shop/cart.py"].replace(":\n", ":\n    assert prices\n")
+    example = Example(sandbox, "review_diff", {"shop/cart.py": guarded})
+    sandbox.write("shop/cart.py", SHOP["shop/cart.py"])
+    example.script(rule("reviewer", "", [finding("shop/cart.py", line, "Divides by zero")]))
+    assert example.run().ret == 1
+    assert "1 at or above high" in example.items["gate"]["reason"]
+
+
 def test_route_auth_audit_lets_the_second_pass_overturn_either_way(sandbox):
     example = Example(sandbox, "route_auth_audit", SHOP)
     files = {"GET /cart": "cart", "GET /orders": "orders", "GET /me": "auth", "GET /gone": "gone"}
