@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from pytest_dynworkflow.model.run import SEVERITIES, ItemRecord, Run
 from pytest_dynworkflow.reports.history import LANDED
+from pytest_dynworkflow.reports.patches import UNMASKED
 from pytest_dynworkflow.reports.text import command_line, counted, duration, one_line
 from pytest_dynworkflow.reports.totals import describe_agent, totals_of
 from pytest_dynworkflow.reports.trails import FATES, reports_findings, trails_of
@@ -150,6 +151,10 @@ class Overview:
             states = _commonest(edit.state for _, edit in kept)
             entries = [f"{item.name}: {edit.patch_file or 'not saved'}" for item, edit in kept]
             yield Note(f"{counted(len(kept), 'edit')} not applied: {states}", entries, warning=True)
+        files = [edit.patch_file or "" for _, edit in edits]
+        if apart := [file for file in files if file.startswith(UNMASKED)]:
+            text = f"{counted(len(apart), 'edit')} with a secret: diffs/ has only a masked copy"
+            yield Note(text, apart, warning=True)
 
     def _calls(self) -> Iterable[Note]:
         calls = [(item, call) for item in self.run.items.values() for call in item.calls]

@@ -15,6 +15,7 @@ from pytest_dynworkflow.model.run import CallRecord, ItemRecord, Section
 from pytest_dynworkflow.model.secrets import Mask
 from pytest_dynworkflow.reports.markup import markdown_as_html
 from pytest_dynworkflow.reports.overview import Overview
+from pytest_dynworkflow.reports.patches import without_binary_content
 from pytest_dynworkflow.reports.progress import counts_of
 from pytest_dynworkflow.reports.records import to_json
 from pytest_dynworkflow.reports.source import read_lines
@@ -226,9 +227,7 @@ class _Page:
                 text = clip(self._mask(patch.read(100_000)), 60_000)
         except OSError:
             return ""
-        # Encoded binary content tells a reader nothing, and would carry a secret past the mask.
-        text = re.sub(r"(?ms)^(GIT binary patch\n).*?(?=^diff --git |\Z)", r"\1", text)
-        return self._diffs.take(text, 60_000)
+        return self._diffs.take(without_binary_content(text), 60_000)
 
     def _section(self, section: Section) -> dict[str, object]:
         fields: dict[str, object] = {"kind": section.kind, "title": clip(section.title, 300)}
