@@ -75,6 +75,10 @@ def pytest_configure(config: pytest.Config) -> None:
     scopes.append(Scope(named.root))
     config.add_cleanup(_leave_scope)
     fixtures.register(config, over_others=bool(named.with_steps))
+    if named.candidates:
+        from pytest_dynworkflow.glue import plain_imports
+
+        plain_imports.install(config)
     workerinput = getattr(config, "workerinput", None)
     if workerinput is None and named.candidates:
         from pytest_dynworkflow.glue.controller import Controller

@@ -6,7 +6,6 @@ import os
 import re
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from pytest_dynworkflow.glue.targets import PACKAGE, read_source
@@ -16,12 +15,12 @@ _DEPTH = 2
 _IMPORT = re.compile(r"^[ \t]*(?:from +([\w.]+) +)?import +(\([^)]*|.*)", re.MULTILINE)
 
 
-@dataclass
 class Offer:
-    makers: set[str] = field(default_factory=set)
-    """Decorators and factories."""
-    steps: dict[str, Path] = field(default_factory=dict)
-    """Ready steps, each with the file that defines it."""
+    def __init__(self) -> None:
+        self.makers: set[str] = set()
+        """Decorators and factories."""
+        self.steps: dict[str, Path] = {}
+        """Ready steps, each with the file that defines it."""
 
 
 class HelperModules:

@@ -48,8 +48,7 @@ class Outline:
         used |= {last_name(d) for node in self._nodes for d in getattr(node, "decorator_list", ())}
         self.has_steps = not used.isdisjoint(self.makers)
         if tree is None:
-            ours = re.search(rb"\b(from|import) %s\b" % PACKAGE.encode(), text)
-            self.has_steps = bool(ours or makers)
+            self.has_steps = bool(makers) or PACKAGE.encode() in text
 
     @property
     def step_names(self) -> set[str]:

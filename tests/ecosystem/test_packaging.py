@@ -64,6 +64,7 @@ def test_a_git_url_installs_and_runs_the_review(project, dist, tmp_path):
     run(python.with_name("dynworkflow"), "new", "review_codebase")
     run(python.with_name("pytest"), *REVIEW)
     assert_reviewed(project)
+    assert not list(python.parents[1].glob("**/pytest_dynworkflow/engine/*/*-pytest-*.pyc"))
 
 
 @external

@@ -1,0 +1,30 @@
+"""Keeps pytest from rewriting the asserts of our modules, as it does for any installed plugin.
+
+Rewriting ignores the installer's bytecode. Where pytest cannot cache its own, as in many
+containers, it would compile this whole package on every run.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+
+import pytest
+
+
+class _Finder:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: object = None
+    ) -> ModuleSpec | None:
+        return PathFinder.find_spec(name, path) if name.startswith("pytest_dynworkflow.") else None
+
+
+def install(config: pytest.Config) -> None:
+    finder = _Finder()
+    sys.meta_path.insert(0, finder)
+
+    def remove() -> None:
+        sys.meta_path[:] = [other for other in sys.meta_path if other is not finder]
+
+    config.add_cleanup(remove)
