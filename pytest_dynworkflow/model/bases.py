@@ -26,3 +26,5 @@ class Base:
     """The item's own landing that was taken out, and that its new edit stands in for."""
     token: str = ""
     """Tells the copies made from this base from all others."""
+    landed: list[BaseFile] = field(default_factory=list)
+    """For a remote worker, what has landed since its last base. It holds for all later ones."""

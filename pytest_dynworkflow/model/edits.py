@@ -5,6 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
+LANDED = ("applied", "already applied")
+"""The states of an edit that is in the user's tree."""
+LANDINGS = ".dynamic-workflows/runs/.landings"
+"""The project's folder of records for repair and undo."""
+# HUP, INT, KILL and TERM, directly or as a shell passes them on. A crash of its own is none.
+_KILLED = {code for signal in (1, 2, 9, 15) for code in (-signal, 128 + signal)}
+
 
 @dataclass(frozen=True, slots=True)
 class Edit:
@@ -22,6 +29,14 @@ class Check:
     argv: list[str]
     """Holds `{workspace}` in place of the workspace's own path."""
     timeout: float
+
+
+def mishap(exit_code: int | None, *output: bytes) -> str:
+    """What made a command fail, if that was the machine, and so is no verdict on an edit."""
+    if exit_code in _KILLED:
+        return f"was killed from outside (exit code {exit_code})"
+    full = exit_code and any(b"No space left on device" in stream for stream in output)
+    return "ran out of disk space" if full else ""
 
 
 @dataclass(frozen=True, slots=True)

@@ -25,7 +25,7 @@ from pytest_dynworkflow.project.outputs import redirected_files
 
 _GENERATED = re.compile(
     rf"(?:^|/)(?:(?:{'|'.join(map(re.escape, GENERATED_FOLDERS))})/|\.coverage(?:\.[^/]*)?$"
-    # A kill during a landing leaves these, and files are listed before that is repaired.
+    # Another run may be in the middle of a landing.
     r"|\.dynworkflow-[0-9a-f]{16}\.tmp$)"
 )
 _GENERATED_HINTS = (*GENERATED_FOLDERS, ".coverage", ".dynworkflow-")

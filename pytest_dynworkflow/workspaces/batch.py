@@ -10,6 +10,7 @@ from pathlib import Path
 from pytest_dynworkflow.model.bases import Base
 from pytest_dynworkflow.model.edits import Check, Edit, Landing
 from pytest_dynworkflow.workspaces.ledger import Ledger
+from pytest_dynworkflow.workspaces.links import winds
 from pytest_dynworkflow.workspaces.objects import (
     LINK,
     Changes,
@@ -37,8 +38,7 @@ class Proposal:
 
     def resolve(self, source: Source, ledger: Ledger, current: Lookup) -> None:
         """Work out `changes` and `effect`. Raises Conflict."""
-        put = source.store.objects.put
-        laid = {f.path: Entry(f.mode, put(f.content)) if f.mode else None for f in self.base.files}
+        laid = source.store.objects.put_all(self.base.files)
         self.changes = self.effect = read_edit(
             source.store, self.edit, lambda path: laid[path] if path in laid else current(path)
         )
@@ -102,5 +102,5 @@ class Stack:
         root = self._source.root
         target = os.fsdecode(self._source.store.objects.get(entry.blob))
         real = Path(os.path.realpath((root / path).parent / target))
-        if not real.is_relative_to(root) or ".git" in real.relative_to(root).parts:
-            raise Conflict(f"{path} would be a link to {target}, which is outside the project")
+        if winds(target) or not real.is_relative_to(root) or ".git" in real.relative_to(root).parts:
+            raise Conflict(f"{path} would be a link to {target}, which can lead out of the project")

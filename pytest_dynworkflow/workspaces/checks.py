@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import shlex
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
-from pytest_dynworkflow.model.edits import Check
+from pytest_dynworkflow.model.edits import Check, mishap
+from pytest_dynworkflow.model.errors import ItemError
 from pytest_dynworkflow.processes.cancel import Cancel
 from pytest_dynworkflow.processes.run import run_process
 from pytest_dynworkflow.workspaces.batch import Proposal, Stack
@@ -17,6 +19,7 @@ from pytest_dynworkflow.workspaces.pool import Pool
 from pytest_dynworkflow.workspaces.source import Snapshot
 
 _OUTPUT_BYTES = 2_000
+_MACHINE_IS_FULL = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOSPC)
 
 Command = tuple[str, ...]
 
@@ -30,7 +33,6 @@ class Blame:
     culprit: Proposal
     owner: str
     """The item that the check belongs to."""
-    check: Check
     message: str
 
 
@@ -39,7 +41,8 @@ class Checker:
         self.earlier: dict[Command, str] = {}
         """The commands of the items that have landed, each with the first such item."""
         self._pool = pool
-        self._width = max(width, 1)
+        # Checks mostly compute, and each one that runs beside the others needs another copy.
+        self._width = min(width, 2 * (os.cpu_count() or 1))
         self._cancel = cancel
         self._timeouts: dict[Command, float] = {}
         self._failures: dict[tuple[Command, str], str | None] = {}
@@ -109,7 +112,7 @@ class Checker:
             f"together with what else is in the tree now, this edit fails {whose} "
             f"`{shlex.join(command)}`: {failure(bad)}"
         )
-        return Blame(culprit, owner, Check(list(command), self._timeouts[command]), message)
+        return Blame(culprit, owner, message)
 
     def _on(self, stack: Stack, count: int) -> Callable[[Command], str | None]:
         """Tells how a command fails on the tree with that many steps. Nothing is run twice."""
@@ -130,7 +133,7 @@ class Checker:
     def _run(self, command: Command, snapshot: Snapshot) -> str | None:
         if self._cancel.is_set():
             raise Cancelled
-        with self._pool.holding(snapshot) as copy:
+        with self._pool.holding(snapshot) as copy, copy.links_opened():
             try:
                 finished = run_process(
                     copy.command([word.replace("{workspace}", str(copy.path)) for word in command]),
@@ -140,9 +143,13 @@ class Checker:
                     cancel=self._cancel,
                 )
             except OSError as error:
+                if error.errno in _MACHINE_IS_FULL:
+                    raise
                 return f"it cannot start ({error})"
         if self._cancel.is_set():
             raise Cancelled
+        if trouble := mishap(finished.exit_code, finished.stdout, finished.stderr):
+            raise ItemError(f"`{shlex.join(command)}` {trouble}; run again")
         if finished.ended == "exit" and finished.exit_code == 0:
             return None
         ending = f"exit code {finished.exit_code}" if finished.ended == "exit" else finished.ended

@@ -1,4 +1,4 @@
-"""A copy's own virtual environments, each a thin layer over one of the user's.
+"""A copy's own virtual environments, each a thin layer over one of the user's Pythons.
 
 The user's packages can be imported there, but `pip install` writes only to the layer. And a .pth
 file of ours starts the redirect, which works where PYTHONPATH does not, as under `python -I`.
@@ -10,9 +10,11 @@ import os
 import shutil
 import sys
 import sysconfig
+from contextlib import suppress
 from pathlib import Path
 
 from pytest_dynworkflow.project.contents import Stamp, stamp_of
+from pytest_dynworkflow.workspaces.interpreters import Interpreter
 from pytest_dynworkflow.workspaces.objects import digest
 from pytest_dynworkflow.workspaces.store import remove
 
@@ -21,7 +23,7 @@ _LARGEST_SCRIPT = 64 << 10
 
 
 def can_be_layered(folder: Path) -> bool:
-    return os.name != "nt" and (folder / "pyvenv.cfg").is_file() and (folder / "bin").is_dir()
+    return os.name != "nt" and all(os.path.lexists(folder / name) for name in ("pyvenv.cfg", "bin"))
 
 
 def layer_name(original: Path) -> str:
@@ -50,15 +52,22 @@ class Layers:
         self._folder = slot / FOLDER
         self._redirect = redirect
         self._layers: dict[str, Path] = {}
+        self._fronts: dict[Path, list[Path]] = {}
         self._stamps: dict[Path, list[Stamp]] = {}
 
-    def prepare(self, originals: list[Path]) -> None:
+    def prepare(self, environments: list[Path], pythons: list[Interpreter]) -> None:
         """Drop whatever the last item installed."""
-        for original in originals:
+        for original in environments:
             layer = self._layers[str(original)] = self._folder / layer_name(original)
-            if self._stamps.get(layer) != _stamps(layer):
-                remove(layer)
+            if self._clear_if_written(layer):
                 self._build(original, layer)
+                self._stamps[layer] = _stamps(layer)
+        self._fronts = {}
+        for python in pythons:
+            layer = self._folder / digest(str(python.program))[:8]
+            self._fronts.setdefault(python.program.parent, []).append(layer / "bin")
+            if self._clear_if_written(layer):
+                self._build_over(python, layer)
                 self._stamps[layer] = _stamps(layer)
 
     def moved(self, path: str) -> str:
@@ -66,10 +75,34 @@ class Layers:
         for original, layer in self._layers.items():
             if path == original or f"{path}/".startswith(f"{original}/bin/"):
                 return f"{layer}{path.removeprefix(original)}"
-        return path
+        folder, name = os.path.split(path)
+        return next((f"{f}/{name}" for f in self.before(folder) if Path(f, name).exists()), path)
+
+    def before(self, folder: str) -> list[str]:
+        """What goes in front of an entry of PATH that also holds other programs than Python's."""
+        return list(map(str, self._fronts.get(Path(folder), ()))) if self._fronts else []
+
+    def _clear_if_written(self, layer: Path) -> bool:
+        if self._stamps.get(layer) == _stamps(layer):
+            return False
+        remove(layer)
+        (layer / "bin").mkdir(parents=True)
+        return True
+
+    def _build_over(self, python: Interpreter, layer: Path) -> None:
+        settings = f"home = {python.executable.parent}\ninclude-system-site-packages = false\n"
+        (layer / "pyvenv.cfg").write_bytes(os.fsencode(settings))
+        start = b"#!%b\n" % os.fsencode(layer / "bin" / python.program.name)
+        for program in python.program.parent.iterdir():
+            own = layer / "bin" / program.name
+            if program == python.program or os.path.realpath(program) == str(python.executable):
+                own.symlink_to(python.executable)
+            elif script := _script_for(python.executable, program):
+                own.write_bytes(start + script)
+                shutil.copymode(program, own)
+        self._lend_sites(python.sites, layer / python.own_site)
 
     def _build(self, original: Path, layer: Path) -> None:
-        (layer / "bin").mkdir(parents=True)
         for child in original.iterdir():
             if child.name == "bin":
                 for program in child.iterdir():
@@ -81,13 +114,25 @@ class Layers:
             elif child.is_dir() and child.name != "lib":
                 shutil.copytree(child, layer / child.name, symlinks=True, copy_function=os.symlink)
         sites = sorted({site.resolve() for site in original.glob("lib*/*/site-packages")})
+        for site in original.glob("lib/*/site-packages"):
+            self._lend_sites(sites, layer / site.relative_to(original))
+
+    def _lend_sites(self, sites: list[Path], own: Path) -> None:
         lines = [f"import site; site.addsitedir({str(site)!a})" for site in sites]
         lines.append(f"import {self._redirect.stem} as redirect; redirect.REDIRECT.install()")
-        for site in original.glob("lib/*/site-packages"):
-            own = layer / site.relative_to(original)
-            own.mkdir(parents=True)
-            (own / self._redirect.name).symlink_to(self._redirect)
-            (own / "zz_dynworkflow.pth").write_text("\n".join(lines), encoding="ascii")
+        own.mkdir(parents=True)
+        (own / self._redirect.name).symlink_to(self._redirect)
+        (own / "zz_dynworkflow.pth").write_text("\n".join(lines), encoding="ascii")
+
+
+def _script_for(python: Path, program: Path) -> bytes:
+    """All but the first line of a script that this Python runs. Empty for any other program."""
+    with suppress(OSError, ValueError):
+        if program.is_file() and program.stat().st_size <= _LARGEST_SCRIPT:
+            first, _, rest = program.read_bytes().partition(b"\n")
+            if first.startswith(b"#!/") and os.path.realpath(first[2:]) == os.fsencode(python):
+                return rest
+    return b""
 
 
 def _lend_program(program: Path, original: Path, layer: Path) -> None:

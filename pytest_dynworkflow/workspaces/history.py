@@ -1,4 +1,4 @@
-"""The repository that an agent sees in a copy. We write it, and never read or run any of it."""
+"""The repository that an agent sees in a copy. We write it, and never trust or run any of it."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from pathlib import Path
 from pytest_dynworkflow.workspaces.ignores import BYPRODUCTS
 from pytest_dynworkflow.workspaces.objects import RAW_ATTRIBUTES, Files
 from pytest_dynworkflow.workspaces.source import Source
-from pytest_dynworkflow.workspaces.store import remove
+from pytest_dynworkflow.workspaces.store import fill
 from pytest_dynworkflow.workspaces.trees import Tree
 
 _CONFIG = b"""\
@@ -28,6 +28,7 @@ auto = 0
 [maintenance]
 auto = false
 """
+_FOLDERS = dict.fromkeys(("info", "objects", "objects/info", "refs", "refs/heads"))
 _SIGNATURE = "dynworkflow <dynworkflow@localhost> 946684800 +0000"
 _SHA1_LENGTH = 40
 
@@ -65,12 +66,7 @@ class History:
         )
 
     def plant(self, copy: Path, files: Files) -> None:
-        folder = copy / ".git"
-        remove(folder)
-        for name in ("", "info", "objects", "objects/info", "refs", "refs/heads"):
-            (folder / name).mkdir()
-        for name, content in (self._fixed | self._commit(files)).items():
-            (folder / name).write_bytes(content)
+        fill(copy / ".git", {**_FOLDERS, **self._fixed, **self._commit(files)})
 
     def _commit(self, files: Files) -> dict[str, bytes]:
         objects = self._store.objects

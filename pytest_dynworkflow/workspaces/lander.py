@@ -7,13 +7,13 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from pathlib import Path
 
 from pytest_dynworkflow.model.bases import Base
 from pytest_dynworkflow.model.edits import Check, Edit, Landing
-from pytest_dynworkflow.model.errors import SetupError, WorkflowError
+from pytest_dynworkflow.model.errors import WorkflowError
 from pytest_dynworkflow.processes.cancel import Cancel
 from pytest_dynworkflow.project.tree import Project
+from pytest_dynworkflow.workspaces import neighbours
 from pytest_dynworkflow.workspaces.batch import Proposal, Stack
 from pytest_dynworkflow.workspaces.checks import Blame, Cancelled, Checker
 from pytest_dynworkflow.workspaces.ledger import Shelf, store_updates
@@ -62,6 +62,8 @@ class Lander:
         self._changed = threading.Condition()
         self._waiting: list[Proposal] = []
         self._seen: set[str] = set()
+        self._carried: list[str] = []
+        self._kept: neighbours.Checks = {}
         self._due = 0.0
         self._patience = _PATIENCE_SECONDS
         self._closed = False
@@ -69,25 +71,23 @@ class Lander:
         self._thread: threading.Thread | None = None
 
     def repair(self) -> list[str]:
-        """Mend what a kill or a full disk left half done. Returns notices."""
-        if not Records(self._root).pending():
-            return []
-        try:
-            with self._pool.source.store.tree_lock():
-                return self._writer().repair(self._finish)
-        except (OSError, Conflict) as error:
-            raise SetupError(
-                f"an earlier run stopped while it wrote to the project, and that cannot be taken "
-                f"back: {error}. Put that right and run again."
-            ) from error
-        finally:
-            self._pool.close()  # workers may yet be forked from this process
+        return []
 
     def base_for(
-        self, item: str, *, rewind: Sequence[str], after: Sequence[str], remote: bool
+        self,
+        item: str,
+        *,
+        rewind: Sequence[str],
+        after: Sequence[str],
+        remote: bool,
+        worker: str = "",
     ) -> Base:
         """Raises ItemError if the edits of `after`, kept only as patches, exclude each other."""
-        return self._starts.base_for(item, rewind, after, remote)
+        return self._starts.base_for(item, rewind, after, (worker or item) if remote else None)
+
+    def guard(self, item: str) -> None:
+        """The item's landing of an earlier run counts in this one, so its checks must hold."""
+        self._carried.append(item)
 
     def submit(self, item: str, base: Base, edit: Edit, checks: list[Check]) -> Future[Landing]:
         proposal = Proposal(item, base, edit, checks)
@@ -134,7 +134,8 @@ class Lander:
         while batch := self._next_batch():
             started = time.monotonic()
             try:
-                self._land(batch)
+                with neighbours.turn(self._pool.source.store, self._cancel):
+                    self._land(batch)
             except Cancelled:
                 for proposal in batch:
                     _answer(proposal, Landing("patch only", "the run ended before it could land"))
@@ -161,6 +162,8 @@ class Lander:
 
     def _land(self, batch: list[Proposal]) -> None:
         source = self._pool.source
+        with source.store.tree_lock():
+            Writer(self._root, source.store).repair()  # another run may have been killed meanwhile
         self._recall_checks(batch)
         for attempt in range(1, _ATTEMPTS + 1):
             if self._cancel.is_set():
@@ -179,26 +182,36 @@ class Lander:
                     if any(source.disk.entry(path) != files.get(path) for path in writes):
                         _answer(proposal, Landing("conflict", str(conflict)))
         for proposal, _ in stack.steps:
-            self._checker.keep(proposal.item, proposal.checks)
+            self._keep(proposal.item, proposal.checks)
+        with suppress(OSError):  # these edits are in place, and must be reported so
+            neighbours.publish(source.store, self._workflow, self._kept)
         for proposal, writes in stack.steps:
             _answer(proposal, Landing("applied" if writes else "already applied"))
         for proposal, why in stack.conflicts:
             _answer(proposal, Landing("conflict", why))
 
+    def _keep(self, item: str, checks: list[Check]) -> None:
+        self._kept[item] = checks
+        self._checker.keep(item, checks)
+
     def _recall_checks(self, batch: list[Proposal]) -> None:
-        """An edit that was kept out must not slip in because a rerun tries it first, or alone."""
-        current = self._pool.source.disk.entry
+        source, ledger = self._pool.source, self._starts.ledger()
+        for owner, checks in neighbours.checks_of_others(source.store, self._workflow).items():
+            self._checker.keep(owner, checks)
+        while self._carried:
+            owner = self._carried.pop()
+            self._keep(owner, ledger.checks_of(owner))
+        # An edit that was kept out must not slip in because a rerun tries it first, or alone.
         self._seen.update(proposal.item for proposal in batch)
-        ledger = self._starts.ledger()
         for proposal in batch:
-            for owner, check in ledger.broken_by(proposal.item):
-                if owner not in self._seen and ledger.standing(owner, current):
-                    self._checker.keep(owner, [check])
+            for owner in ledger.broken_by(proposal.item):
+                if owner not in self._seen and ledger.standing(owner, source.disk.entry):
+                    self._keep(owner, ledger.checks_of(owner))
 
     def _blame(self, blame: Blame) -> None:
         if blame.owner != blame.culprit.item:
             ledger = self._starts.ledger()
-            ledger.add_broken(blame.culprit.item, blame.owner, blame.check)
+            ledger.add_broken(blame.culprit.item, blame.owner)
             store_updates(self._shelf, ledger.updates)
         _answer(blame.culprit, Landing("broke checks", blame.message))
 
@@ -214,9 +227,12 @@ class Lander:
     def _write(self, stack: Stack) -> None:
         source = self._pool.source
         steps = [(proposal, writes) for proposal, writes in stack.steps if writes]
-        if not steps:
-            return
         ledger = self._starts.ledger()
+        for proposal, _ in stack.steps:
+            ledger.set_checks(proposal.item, proposal.checks)
+        if not steps:
+            store_updates(self._shelf, ledger.updates)
+            return
         tree: dict[str, Entry | None] = dict(stack.snapshot.files)
         for proposal, writes in steps:
             generation = proposal.base.generation
@@ -225,23 +241,13 @@ class Lander:
         record = Record(self._workflow, self._run, [(p.item, writes) for p, writes in steps])
         record.ledger = ledger.updates
         with self._starts.lock, source.store.tree_lock():
-            pending = self._writer().write(record)
+            pending = Writer(self._root, source.store).write(record, self._own_edit)
             self._has_written = True
             for proposal, writes in steps:
                 self._starts.accept(proposal.item, writes)
             # The files are in place. If the rest fails, the next run's repair does it.
             with suppress(OSError, WorkflowError):
-                self._finish(record, pending)
-
-    def _finish(self, record: Record, pending: Path) -> None:
-        if not record.run:  # an undo
-            pending.unlink()
-        elif record.workflow == self._workflow:
-            store_updates(self._shelf, record.ledger)
-            pending.replace(pending.with_suffix(".landed"))
-
-    def _writer(self) -> Writer:
-        return Writer(self._root, self._pool.source.store, self._own_edit)
+                self._starts.file(record, pending)
 
 
 def _answer(proposal: Proposal, landing: Landing) -> None:

@@ -111,16 +111,22 @@ class Ledger:
                 chain.remove(link)
             self._set("file", path, pack({"chain": [*chain, (item, after)]}))
 
-    def broken_by(self, item: str) -> list[tuple[str, Check]]:
-        """Checks of other items that kept this item's edits out, each with its owner."""
-        data = self._get("broken", item)
-        rows = [] if data is None else unpack(data, _WHAT)["checks"]
-        return [(owner, Check(argv, timeout)) for owner, argv, timeout in rows]
+    def checks_of(self, item: str) -> list[Check]:
+        """Those that held when its edit last landed, or was found in place."""
+        data = self._get("checks", item)
+        return [] if data is None else [Check(*row) for row in unpack(data, _WHAT)["checks"]]
 
-    def add_broken(self, item: str, owner: str, check: Check) -> None:
-        checks = dict(self.broken_by(item)) | {owner: check}
-        rows = [(name, known.argv, known.timeout) for name, known in checks.items()]
-        self._set("broken", item, pack({"checks": rows}))
+    def set_checks(self, item: str, checks: list[Check]) -> None:
+        if checks != self.checks_of(item):
+            self._set("checks", item, pack({"checks": [(c.argv, c.timeout) for c in checks]}))
+
+    def broken_by(self, item: str) -> list[str]:
+        """The items whose checks have kept this item's edits out."""
+        data = self._get("broken", item)
+        return [] if data is None else list(unpack(data, _WHAT)["owners"])
+
+    def add_broken(self, item: str, owner: str) -> None:
+        self._set("broken", item, pack({"owners": sorted({*self.broken_by(item), owner})}))
 
     def _chain(self, path: str) -> Chain:
         data = self._get("file", path)

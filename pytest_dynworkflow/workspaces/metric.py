@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Literal
 
-from pytest_dynworkflow.model.errors import ItemError, SetupError
+from pytest_dynworkflow.model.errors import ItemError
 
 _KEYS = ("metric", "score", "value")
 _NUMBER = re.compile(r"(?<![\w.])[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan\b|inf\b)", re.I)
@@ -84,8 +84,6 @@ def compare(
     A noisy metric is measured in 10 to 60 pairs, after one to warm up, and its gain must also
     pass the sign test.
     """
-    if better not in ("lower", "higher"):
-        raise SetupError(f"`better` must be 'lower' or 'higher', not {better!r}")
     sign = 1 if better == "higher" else -1
     first = baseline(), candidate()
     if not noisy:

@@ -7,11 +7,12 @@ import io
 import os
 import uuid
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from pytest_dynworkflow.model.bases import BaseFile
 from pytest_dynworkflow.project.git import run_git
 
 REGULAR = 0o100644
@@ -107,6 +108,9 @@ class Objects:
             scratch.write_bytes(zlib.compress(whole, 0))
             self._keep(scratch, name)
         return name
+
+    def put_all(self, files: Iterable[BaseFile]) -> dict[str, Entry | None]:
+        return {f.path: Entry(f.mode, self.put(f.content)) if f.mode else None for f in files}
 
     def put_file(self, path: str) -> str:
         with Path(path).open("rb") as file:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import itertools
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_dynworkflow.model.bases import Base
+from pytest_dynworkflow.model.bases import Base, BaseFile
 from pytest_dynworkflow.model.edits import Edit
 from pytest_dynworkflow.model.errors import ItemError
 from pytest_dynworkflow.project.tree import Project
@@ -40,6 +40,8 @@ class Pool:
         self._history: History | None = None
         self._free: list[Slot] = []
         self._numbers = itertools.count()
+        self._unstored: list[BaseFile] = []
+        self._landed: dict[str, Entry | None] = {}
 
     @property
     def source(self) -> Source:
@@ -56,15 +58,23 @@ class Pool:
             return self._history
 
     def acquire(self, base: Base) -> Copy:
-        copy = Copy(self, self._take())
-        copy.rebase(base)
-        return copy
+        """A copy of the user's tree as it is now, with the base laid over it."""
+        with self._lock, _explained():
+            # The controller tells of a landing only once, so no failure here may lose it.
+            self._unstored += base.landed
+            objects = self.source.store.objects
+            self._landed = self._landed | objects.put_all(self._unstored)
+            self._unstored = []
+            laid = self._landed | objects.put_all(base.files)
+            now = self.source.read()
+        start = replace(now, files=overlaid(now.files, laid))
+        return Copy(self, self._take(), start, now.files, base.token)
 
     @contextmanager
     def holding(self, snapshot: Snapshot) -> Iterator[Copy]:
         """A copy of a tree that has been read before."""
-        copy = Copy(self, self._take())
-        copy.begin(snapshot)
+        with self._lock:  # side by side, threads would only fight over the interpreter's lock
+            copy = Copy(self, self._take(), snapshot, snapshot.files)
         try:
             yield copy
         finally:
@@ -91,44 +101,33 @@ class Pool:
 class Copy:
     """One item's files. Its methods are for one thread at a time."""
 
-    env: dict[str, str]
-    """Variables that make commands test the copy."""
-    taken: float
-    """The time just before the user's tree was read."""
-
-    def __init__(self, pool: Pool, slot: Slot) -> None:
+    def __init__(
+        self, pool: Pool, slot: Slot, start: Snapshot, original: Files, token: str = ""
+    ) -> None:
         self.path: Path = slot.path
+        self.taken = start.taken
+        """The time just before the user's tree was read."""
         self._pool = pool
         self._slot = slot
         self._store = pool.source.store
+        self._start = start
+        self._original = original
+        self._token = token
         self._marks: dict[str, Files] = {}
-        self._original: Files = {}
-        self._token = ""
-        self._released = False
-
-    def rebase(self, base: Base) -> None:
-        """Start again from the user's tree as it is now, at the same path."""
-        with _explained():
-            snapshot = self._pool.source.read()
-            put = self._store.objects.put
-            laid = {f.path: Entry(f.mode, put(f.content)) if f.mode else None for f in base.files}
-        self.begin(replace(snapshot, files=overlaid(snapshot.files, laid)))
-        self._original = snapshot.files
-        self._token = base.token
-
-    def begin(self, snapshot: Snapshot) -> None:
-        self._start = snapshot
         self._edits: dict[tuple[str | None, str], Edit] = {}
-        self._original = snapshot.files
-        self.taken = snapshot.taken
+        self._released = False
         with _explained():
-            self.env = self._slot.prepare(snapshot.supplies)
+            self.env = slot.prepare(start.supplies)
+            """Variables that make commands test the copy."""
             try:
-                self._slot.reset(snapshot.files)
+                self._plant()
             except PermissionError:  # the last item took away our rights to a file or folder
                 remove(self.path)
-                self._slot.reset(snapshot.files)
-            self._pool.history.plant(self.path, snapshot.files)
+                self._plant()
+
+    def _plant(self) -> None:
+        self._slot.reset(self._start.files)
+        self._pool.history.plant(self.path, self._slot.as_shown(self._start.files))
 
     def mark(self) -> str:
         """Remember the files as they are. Equal files give equal marks."""
@@ -156,6 +155,10 @@ class Copy:
     def command(self, argv: list[str]) -> list[str]:
         """With a program of the user's virtual environment taken from this copy's layer over it."""
         return [self._slot.layers.moved(argv[0]), *argv[1:]]
+
+    def links_opened(self) -> AbstractContextManager[None]:
+        """Around a command of the workflow. For agents, no link leads out of the copy."""
+        return self._slot.links.opened()
 
     def apply(self, edit: Edit) -> bool:
         """False, with nothing changed, if it does not fit. True too if it is there already."""

@@ -7,6 +7,7 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pytest_dynworkflow.model.edits import LANDINGS
 from pytest_dynworkflow.workspaces.objects import Changes, digest
 from pytest_dynworkflow.workspaces.packing import changes_from, pack, unpack
 
@@ -24,7 +25,7 @@ class Record:
     steps: list[tuple[str, Changes]]
     """Each item's writes, in order."""
     contents: list[str] = field(default_factory=list)
-    """Whatever the steps overwrite."""
+    """Both sides of every step."""
     permissions: dict[str, int] = field(default_factory=dict)
     ledger: dict[str, str] = field(default_factory=dict)
     """What goes into the ledger once the files are written, as Latin-1."""
@@ -54,10 +55,13 @@ class Record:
 
 
 class Records:
-    """A record is `*.pending` while its files are being written, and `*.landed` afterwards."""
+    """A record is `*.pending` while its files are being written, and `*.landed` afterwards.
+
+    It is `*.written` if a kill came after the last file, until its workflow's ledger has it.
+    """
 
     def __init__(self, root: Path) -> None:
-        self.folder = root / ".dynamic-workflows/runs/.landings"
+        self.folder = root / LANDINGS
 
     def begin(self, record: Record) -> Path:
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -72,12 +76,16 @@ class Records:
     def pending(self) -> list[Path]:
         return sorted(self.folder.glob("*.pending"), reverse=True)
 
+    def written(self, workflow: str) -> list[Path]:
+        return sorted(self.folder.glob(f"*-{digest(workflow)[:12]}-*.written"))
+
     def runs(self, workflow: str | None = None, run: str | None = None) -> list[list[Path]]:
-        """The landed records of each run. Newest first, in both lists."""
+        """The finished records of each run. Newest first, in both lists."""
         keys = ("*" if key is None else digest(key)[:12] for key in (workflow, run))
         runs: dict[str, list[Path]] = {}
-        for path in sorted(self.folder.glob(f"*-{'-'.join(keys)}.landed"), reverse=True):
-            runs.setdefault(path.stem.partition("-")[2], []).append(path)
+        for path in sorted(self.folder.glob(f"*-{'-'.join(keys)}.*"), reverse=True):
+            if path.suffix != ".pending":
+                runs.setdefault(path.stem.partition("-")[2], []).append(path)
         return list(runs.values())
 
     def trim(self) -> None:

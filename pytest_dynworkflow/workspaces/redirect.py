@@ -33,6 +33,7 @@ class Redirect:
         return os.path.normpath(self._copy + inner)
 
     def install(self) -> None:
+        sys.dont_write_bytecode = True  # `-I` ignores the variable that says so
         sys.path[:] = [self.moved(path) for path in sys.path]
         for name, module in list(sys.modules.items()):
             if name.startswith("__editable___"):  # a finder written by setuptools

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
-from pytest_dynworkflow.workspaces import environments, redirect
+from pytest_dynworkflow.workspaces import environments, interpreters, redirect
 from pytest_dynworkflow.workspaces.disk import Disk, Layout
 from pytest_dynworkflow.workspaces.ignores import is_byproduct, is_installed, name_of
+from pytest_dynworkflow.workspaces.links import SHUT, Links
 from pytest_dynworkflow.workspaces.objects import (
     LINK,
     Entry,
@@ -18,9 +20,10 @@ from pytest_dynworkflow.workspaces.objects import (
     overlaid,
     parents,
 )
+from pytest_dynworkflow.workspaces.packages import Packages, hoisted
 from pytest_dynworkflow.workspaces.source import Source
-from pytest_dynworkflow.workspaces.store import remove
-from pytest_dynworkflow.workspaces.supplies import Supplies, lend_hoisted
+from pytest_dynworkflow.workspaces.store import fill, remove
+from pytest_dynworkflow.workspaces.supplies import Supplies
 
 # Build outputs must look older than every source, or make and its kin would trust them.
 _LONG_AGO = 946_684_800
@@ -33,10 +36,14 @@ class Slot:
         self._site = folder / "site"
         self.path = folder / "tree" / (source.ignores.prefix or source.root.name)
         self.path.mkdir(parents=True)
-        self._site.mkdir()
         self.layers = environments.Layers(folder, self._site / f"{_REDIRECT}.py")
         source.ignores.mirror(self.path)
-        lend_hoisted(source.root, self.path, source.ignores.prefix.count("/"))
+        self._hoisted = hoisted(source.root, source.ignores.prefix.count("/"))
+        self.links = Links(source.root, self.path, self._hoisted, folder / "link")
+        self._packages = Packages(source.root, self.path, self.links, source.store.masters)
+        self._forms: dict[tuple[str, Entry], list[Entry]] = {}
+        self._stand_ins: dict[str, tuple[Entry, list[Entry]]] = {}
+        """The links that lead elsewhere here: as in the project, and the forms that they take."""
         self._disk = Disk(self.path, source.store.objects)
         self._layout = Layout(())
         self._files: Files = {}
@@ -48,18 +55,24 @@ class Slot:
         arguments = str(self._source.root), str(self.path), supplies.outside
         script = Path(redirect.__file__).read_text(encoding="utf-8")
         script += f"\nREDIRECT = Redirect{arguments!a}\n"
-        (self._site / f"{_REDIRECT}.py").write_text(script, encoding="utf-8")
         start = f"import {_REDIRECT} as r\nr.REDIRECT.install()\n"
         start += f"r.run_next_sitecustomize({str(self._site)!a})\n"
-        (self._site / "sitecustomize.py").write_text(start, encoding="utf-8")
-        self.layers.prepare([*supplies.environments, *environments.active()])
+        modules = {f"{_REDIRECT}.py": script, "sitecustomize.py": start}
+        fill(self._site, {name: text.encode("utf-8") for name, text in modules.items()})
+        search_path = environments.search_path(self._source.root)
+        self.layers.prepare(
+            [*supplies.environments, *environments.active()],
+            interpreters.with_project(self._source.root, search_path),
+        )
         into_copy = redirect.Redirect(*arguments).moved
 
-        given = os.environ | {"PATH": environments.search_path(self._source.root)}
-
         def moved(name: str) -> list[str]:
-            paths = filter(None, given.get(name, "").split(os.pathsep))
-            return [into_copy(self.layers.moved(path)) for path in paths]
+            given = search_path if name == "PATH" else os.environ.get(name, "")
+            return [
+                entry
+                for path in filter(None, given.split(os.pathsep))
+                for entry in (*self.layers.before(path), into_copy(self.layers.moved(path)))
+            ]
 
         lists = {
             "PATH": moved("PATH"),
@@ -87,12 +100,12 @@ class Slot:
                 remove(self.path / path)
         if self._supplies.files:
             present = [path for path in present if path in self._files]
-        return self._disk.read([*present, *(path for path in new if path[-1] != "/")])
+        return self._read([*present, *(path for path in new if path[-1] != "/")])
 
     def ignored_writes(self) -> list[str]:
         """New and changed files that git ignores, apart from caches and installed packages."""
         present, extra = self._disk.survey(self._layout)
-        supplied = self._disk.read((self._supplies.files.keys() - self._files.keys()) & {*present})
+        supplied = self._read((self._supplies.files.keys() - self._files.keys()) & {*present})
         _, stops = self._disk.expand(extra, self._stops)
         new, _ = self._disk.expand(list(stops), self._generated)
         changed = [path for path, entry in supplied.items() if entry != self._supplies.files[path]]
@@ -107,14 +120,24 @@ class Slot:
         wanted = self._expect(files)
         present, extra = self._disk.survey(self._layout)
         for path in extra:
-            if path != ".git/":
+            if path != ".git/" and path not in self._supplies.packages:
                 remove(self.path / path)
-        for path, entry in outcome(differences(self._disk.read(present), wanted)).items():
+        for path, entry in outcome(
+            differences(self._disk.read(present), self.as_shown(wanted))
+        ).items():
             if entry is not None:
                 self._put(path, entry)
         for path in self._supplies.empty_folders:
             if not self._disk.is_blocked(path):
                 (self.path / path).mkdir(parents=True, exist_ok=True)
+        unblocked = [path for path in self._supplies.packages if not self._disk.is_blocked(path)]
+        for path in (*unblocked, *self._hoisted):
+            self._packages.refresh(path)
+
+    def as_shown(self, files: Files) -> Files:
+        """With links as an agent finds them."""
+        shown = {path: forms[0] for path, (_, forms) in self._stand_ins.items() if path in files}
+        return files | shown if shown else files
 
     def change(self, files: Files, writes: Wanted) -> None:
         """Change some of the files that `read` just gave. What builds have made stays."""
@@ -123,18 +146,39 @@ class Slot:
             remove(self.path / path)
             if writes[path] is None:
                 self._disk.prune(path)
-        for path, entry in writes.items():
-            if entry is not None:
-                for parent in filter(self._disk.entry, parents(path)):
-                    remove(self.path / parent)
-                self._put(path, entry)
+        for path, entry in self.as_shown(overlaid({}, writes)).items():
+            for parent in filter(self._disk.entry, parents(path)):
+                remove(self.path / parent)
+            self._put(path, entry)
 
     def _expect(self, files: Files) -> Files:
         self._files = files
         wanted = self._supplies.files | files
         if wanted.keys() != self._layout.paths:
             self._layout = Layout(wanted)
+        self._stand_ins = {
+            path: (entry, forms)
+            for path, entry in wanted.items()
+            if entry.mode == LINK
+            and path not in self._supplies.into_layers
+            and (forms := self._forms_of(path, entry)) != [entry]
+        }
         return wanted
+
+    def _forms_of(self, path: str, link: Entry) -> list[Entry]:
+        if (path, link) not in self._forms:
+            objects = self._source.store.objects
+            target = self.links.target_in_copy(path, os.fsdecode(objects.get(link.blob)))
+            targets = [target, self.links.outward[path]] if target == SHUT else [target]
+            self._forms[path, link] = [Entry(LINK, objects.put(os.fsencode(t))) for t in targets]
+        return self._forms[path, link]
+
+    def _read(self, paths: Iterable[str]) -> Files:
+        files = self._disk.read(paths)
+        for path, (link, forms) in self._stand_ins.items():
+            if files.get(path) in forms:
+                files[path] = link
+        return files
 
     def _put(self, path: str, entry: Entry) -> None:
         remove(self.path / path)

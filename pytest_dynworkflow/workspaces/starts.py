@@ -6,13 +6,15 @@ import threading
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from pytest_dynworkflow.model.bases import Base, BaseFile
 from pytest_dynworkflow.model.errors import ItemError
-from pytest_dynworkflow.workspaces.ledger import Ledger, Shelf
+from pytest_dynworkflow.workspaces.ledger import Ledger, Shelf, store_updates
 from pytest_dynworkflow.workspaces.objects import Changes, Entry, outcome
 from pytest_dynworkflow.workspaces.patches import Conflict, merge
 from pytest_dynworkflow.workspaces.pool import Pool
+from pytest_dynworkflow.workspaces.records import Record, Records
 
 Overlay = dict[str, Entry | None]
 
@@ -31,26 +33,37 @@ class Starts:
         self._after: dict[str, Sequence[str]] = {}
         self._accepted: dict[str, Changes] = {}
         self._order: dict[str, int] = {}
-        self._has_read_checkout = False
+        self._landed: list[str] = []
+        self._told: dict[str, int] = {}
+        """How many of those paths each remote worker has been sent."""
 
     def ledger(self) -> Ledger:
         return Ledger(self._shelf, self._workflow, self._pool.source.store.objects)
+
+    def file(self, record: Record, path: Path) -> None:
+        """Enter a record in the ledger, now that its files are written."""
+        store_updates(self._shelf, record.ledger)
+        path.replace(path.with_suffix(".landed"))
 
     def accept(self, item: str, changes: Changes) -> None:
         """Items downstream of this one must have these changes."""
         with self.lock:
             self._accepted[item] = changes
             self._order.setdefault(item, len(self._order))
+            self._landed += changes if self._apply else ()
 
     def base_for(
-        self, item: str, rewind: Sequence[str], after: Sequence[str], remote: bool
+        self, item: str, rewind: Sequence[str], after: Sequence[str], remote: str | None
     ) -> Base:
+        """`remote` names the worker, if it has a checkout of its own."""
         source = self._pool.source
         current = source.disk.entry
         with self.lock:
-            if remote and not self._has_read_checkout:
+            if not self._after:
+                for path in Records(source.root).written(self._workflow):
+                    self.file(Record.load(path), path)
+            if remote is not None and not self._told:
                 source.read()  # what remote edits start from is needed here to merge them
-                self._has_read_checkout = True
             self._after[item] = after
             upstream = self._upstream(item)
             ledger = self.ledger()
@@ -74,23 +87,28 @@ class Starts:
                 except Conflict as conflict:
                     message = f"the edits upstream of {item} do not fit together: {conflict}"
                     raise ItemError(message) from conflict
-            if remote and self._apply:
-                landed_paths = {path for changes in self._accepted.values() for path in changes}
-                files = {path: current(path) for path in landed_paths} | files
-        get = source.store.objects.get
+            news: Overlay = {}
+            if remote is not None:
+                news = {path: current(path) for path in self._landed[self._told.get(remote, 0) :]}
+                self._told[remote] = len(self._landed)
         generation, replaces = "", ""
         if own is not None:
             generation, replaces = (own.generation, own.id) if own in landings else (own.id, "")
         return Base(
-            [
-                BaseFile(path, entry.mode, get(entry.blob)) if entry else BaseFile(path, 0)
-                for path, entry in sorted(files.items())
-            ],
+            self._spelled_out(files),
             rewound=bool(landings),
             generation=generation,
             replaces=replaces,
             token=uuid.uuid4().hex,
+            landed=self._spelled_out(news),
         )
+
+    def _spelled_out(self, files: Overlay) -> list[BaseFile]:
+        get = self._pool.source.store.objects.get
+        return [
+            BaseFile(path, entry.mode, get(entry.blob)) if entry else BaseFile(path, 0)
+            for path, entry in sorted(files.items())
+        ]
 
     def _upstream(self, item: str) -> set[str]:
         seen: set[str] = set()

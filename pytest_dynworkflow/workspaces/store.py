@@ -7,7 +7,7 @@ import shutil
 import stat
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -29,13 +29,16 @@ class Store:
         self._home = _home(root)
         self._shared = self._home / digest(str(root.resolve()))[:12]
         self.objects = Objects(self._shared / "git")
+        self.masters = self._shared / "packages"
+        self.checks = self._shared / "checks"
         self.path = self._shared / f"share-{uuid.uuid4().hex[:8]}"
         self._alive = _lock(self.path / "lock")
         with _held(self._home / "lock"):
             self._sweep()
             if not self._shared.exists():
                 self.objects.create()
-                (self._shared / "notes").mkdir()
+                for folder in (self._shared / "notes", self.masters, self.checks):
+                    folder.mkdir()
             self.path.mkdir()
             self._alive.acquire()
 
@@ -48,6 +51,10 @@ class Store:
     def tree_lock(self) -> AbstractContextManager[None]:
         """Held to read or write the user's tree, so that no copy gets half of a landing."""
         return _held(self._shared / "lock")
+
+    def queue_lock(self) -> BaseFileLock:
+        """Held from a batch's checks to its write, so that no other run lands in between."""
+        return _lock(self._shared / "queue")
 
     def note(self, *fact: object) -> None:
         """Tell the other processes on this machine."""
@@ -85,6 +92,40 @@ def remove(path: Path) -> None:
                 child.chmod(stat.S_IRWXU)
             remove(child)
         path.rmdir()
+
+
+def fill(folder: Path, files: Mapping[str, bytes | None]) -> None:
+    """Leave exactly these files there, and write only what differs. None stands for a folder."""
+    if folder.is_symlink() or not folder.is_dir():
+        remove(folder)
+        folder.mkdir()
+    intact = set()
+    prefixes = [""]
+    for prefix in prefixes:
+        with os.scandir(f"{folder}/{prefix}") as entries:
+            for entry in list(entries):
+                name = prefix + entry.name
+                if name in files and _holds(entry, files[name]):
+                    intact.add(name)
+                    prefixes += [f"{name}/"] if files[name] is None else []
+                else:
+                    remove(folder / name)
+    for name in sorted(files.keys() - intact):
+        if (content := files[name]) is None:
+            (folder / name).mkdir()
+        else:
+            (folder / name).write_bytes(content)
+
+
+def _holds(entry: os.DirEntry[str], content: bytes | None) -> bool:
+    status = entry.stat(follow_symlinks=False)
+    if content is None:
+        return stat.S_ISDIR(status.st_mode) and status.st_mode & stat.S_IRWXU == stat.S_IRWXU
+    if not stat.S_ISREG(status.st_mode) or status.st_size != len(content):
+        return False
+    with suppress(OSError), open(entry, "rb", buffering=0) as file:  # noqa: PTH123 (twice as quick)
+        return file.read() == content
+    return False
 
 
 def _is_abandoned(share: Path) -> bool:

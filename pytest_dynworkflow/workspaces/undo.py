@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from contextlib import closing, nullcontext
+from collections import Counter
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pytest_dynworkflow.model.errors import SetupError
-from pytest_dynworkflow.workspaces.objects import Changes, Entry
+from pytest_dynworkflow.workspaces.objects import Changes, Entry, Objects
 from pytest_dynworkflow.workspaces.packing import load_contents
 from pytest_dynworkflow.workspaces.patches import Conflict
 from pytest_dynworkflow.workspaces.records import Record, Records
@@ -22,7 +23,7 @@ class UndoResult:
     restored: list[str] = field(default_factory=list)
     """Files that are as before the run, or as before the items that were undone."""
     refused: dict[str, list[str]] = field(default_factory=dict)
-    """Items whose edit stays whole, each with its files that have changed since."""
+    """Items whose files all stay as they are, each with those that have changed since."""
     others: list[str] = field(default_factory=list)
     """Ids of the other runs that have edits to undo."""
 
@@ -33,26 +34,19 @@ def undo(root: Path, workflow: str | None, run_id: str | None = None) -> UndoRes
     `workflow` is the file's path relative to the root. Raises SetupError if there is no such run.
     """
     with closing(Store(root)) as store, store.tree_lock():
-        writer = Writer(root, store, lambda *_: nullcontext())
+        writer = Writer(root, store)
         try:
-            writer.repair(_finish)
+            writer.repair()
             paths = _find(writer.records, workflow, run_id)
             records = {path: Record.load(path) for path in paths}
             for record in records.values():
                 load_contents(store.objects, record.contents)
-            result = _take_back(writer, records)
+            result = _take_back(writer, store.objects, records)
             runs = (Record.load(paths[0]).run for paths in writer.records.runs(workflow))
             result.others = [run for run in runs if run != result.run_id]
             return result
         except (OSError, Conflict) as error:
             raise SetupError(f"cannot undo: {error}. Put that right and try again.") from error
-
-
-def _finish(record: Record, pending: Path) -> None:
-    if record.run:
-        pending.replace(pending.with_suffix(".landed"))
-    else:
-        pending.unlink()
 
 
 def _find(records: Records, workflow: str | None, run_id: str | None) -> list[Path]:
@@ -67,7 +61,7 @@ def _find(records: Records, workflow: str | None, run_id: str | None) -> list[Pa
     )
 
 
-def _take_back(writer: Writer, records: dict[Path, Record]) -> UndoResult:
+def _take_back(writer: Writer, objects: Objects, records: dict[Path, Record]) -> UndoResult:
     newest = next(iter(records.values()))
     result = UndoResult(newest.workflow, newest.run)
     reverse = Record(newest.workflow, "", [])
@@ -78,7 +72,10 @@ def _take_back(writer: Writer, records: dict[Path, Record]) -> UndoResult:
         back: Changes = {
             path: (after, before)
             for path, (before, after) in changes.items()
-            if tree[path] == after or tree[path] not in (before, original[path])
+            if tree[path] == after
+            or not any(
+                _is_gone(objects, old, after, tree[path]) for old in (before, original[path])
+            )
         }
         if changed := sorted(path for path, (after, _) in back.items() if tree[path] != after):
             result.refused[item] = changed
@@ -96,3 +93,12 @@ def _take_back(writer: Writer, records: dict[Path, Record]) -> UndoResult:
             path.unlink()
     result.restored = sorted(reverse.changes)
     return result
+
+
+def _is_gone(objects: Objects, old: Entry | None, new: Entry | None, now: Entry | None) -> bool:
+    """Has the user taken the edit out, whatever else they typed: no line added, none removed?"""
+    if now == old or old is None or new is None or now is None:
+        return now == old
+    before, after, present = (Counter(objects.get(e.blob).splitlines()) for e in (old, new, now))
+    changed = (after - before) + (before - after)
+    return bool(changed) and all(present[line] == before[line] for line in changed)

@@ -5,9 +5,10 @@ from __future__ import annotations
 import glob
 import os
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 
+from pytest_dynworkflow.model.errors import SetupError
 from pytest_dynworkflow.workspaces.disk import Disk
 from pytest_dynworkflow.workspaces.objects import LINK, Changes, Entry, digest, parents
 from pytest_dynworkflow.workspaces.packing import contents_of, load_contents
@@ -15,31 +16,30 @@ from pytest_dynworkflow.workspaces.patches import Conflict
 from pytest_dynworkflow.workspaces.records import Record, Records
 from pytest_dynworkflow.workspaces.store import Store
 
-OwnEdit = Callable[[list[str], dict[str, str | None] | None], AbstractContextManager[None]]
+OwnEdit = Callable[[list[str], dict[str, str | None]], AbstractContextManager[None]]
 
 
 class Writer:
-    def __init__(self, root: Path, store: Store, own_edit: OwnEdit) -> None:
+    def __init__(self, root: Path, store: Store) -> None:
         self.records = Records(root)
         self.disk = Disk(root.resolve(), store.objects)
         self._store = store
-        self._own_edit = own_edit
 
-    def write(self, record: Record) -> Path:
+    def write(self, record: Record, own_edit: OwnEdit | None = None) -> Path:
         """Write all files or none. Returns the record's file, still pending.
 
         Raises Conflict if a file is not what the record expects, and OSError.
         """
         changes = record.changes
-        overwritten = [before for _, step in record.steps for before, _ in step.values()]
-        record.contents = contents_of(self._store.objects, overwritten)
+        sides = [side for _, step in record.steps for pair in step.values() for side in pair]
+        record.contents = contents_of(self._store.objects, sides)
         for path, (before, _) in changes.items():
             self._expect(path, before)
             if (permissions := self.disk.permissions(path)) is not None:
                 record.permissions[path] = permissions
         pending = self.records.begin(record)
         blobs = {path: after.blob if after else None for path, (_, after) in changes.items()}
-        with self._own_edit(sorted(changes), blobs):
+        with own_edit(sorted(changes), blobs) if own_edit else nullcontext():
             try:
                 self._replace(changes, record.permissions, pending)
             except (OSError, Conflict):
@@ -48,24 +48,30 @@ class Writer:
                 raise
         return pending
 
-    def repair(self, finish: Callable[[Record, Path], None]) -> list[str]:
-        """Take back the writes that were cut off. Those that got to their end go to `finish`."""
-        notices = []
-        for pending in self.records.pending():
-            record = Record.load(pending)
-            changes = record.changes
-            self._tidy(record, pending)
-            if all(self.disk.entry(path) != before for path, (before, _) in changes.items()):
-                finish(record, pending)
-                continue
-            load_contents(self._store.objects, record.contents)
-            with self._own_edit(sorted(changes), None):
-                kept = self._roll_back(record, pending)
-            notice = f"an interrupted write of {len(changes)} file(s) was taken back"
-            if kept:
-                notice += f", apart from those changed since: {', '.join(kept)}"
-            notices.append(notice)
-        return notices
+    def repair(self) -> list[str]:
+        """Take back the writes that a kill or a full disk cut off. Returns notices."""
+        try:
+            return list(filter(None, map(self._mend, self.records.pending())))
+        except (OSError, Conflict) as error:
+            raise SetupError(
+                f"an earlier run stopped while it wrote to the project, and that cannot be taken "
+                f"back: {error}. Put that right and run again."
+            ) from error
+
+    def _mend(self, pending: Path) -> str:
+        record = Record.load(pending)
+        changes = record.changes
+        self._tidy(record, pending)
+        if all(self.disk.entry(path) != before for path, (before, _) in changes.items()):
+            if record.run:
+                pending.replace(pending.with_suffix(".written"))
+            else:  # an undo
+                pending.unlink()
+            return ""
+        load_contents(self._store.objects, record.contents)
+        kept = self._roll_back(record, pending)
+        notice = f"an interrupted write of {len(changes)} file(s) was taken back"
+        return f"{notice}, apart from those changed since: {', '.join(kept)}" if kept else notice
 
     def _tidy(self, record: Record, pending: Path) -> None:
         for path in record.changes:

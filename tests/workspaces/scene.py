@@ -64,16 +64,15 @@ class Shelf(dict):
 
 
 class Run:
-    def __init__(self, root, shelf, name, *, apply=True):
+    def __init__(self, root, shelf, name, *, apply=True, workflow=WORKFLOW):
         self.pool = Pool(Project(root))
         self.lander = Lander(
-            Project(root), WORKFLOW, name, shelf, lambda *_: nullcontext(), apply=apply, width=2
+            Project(root), workflow, name, shelf, lambda *_: nullcontext(), apply=apply, width=2
         )
-        self.notices = self.lander.repair()
 
     def start(self, item, *, rewind=None, after=(), remote=False):
         rewind = [item] if rewind is None else rewind
-        base = self.lander.base_for(item, rewind=rewind, after=after, remote=remote)
+        base = self.lander.base_for(item, rewind=rewind, after=after, remote=remote, worker="w")
         return base, self.pool.acquire(base)
 
     def propose(self, item, files, checks=(), **options):

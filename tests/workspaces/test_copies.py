@@ -202,14 +202,12 @@ def test_lfs_files_are_copied_and_landed_as_their_content(root, new_run):
     assert (root / "model.bin").read_bytes() == b"\0two"
 
 
-def test_a_second_copy_holds_the_start_and_rebase_keeps_the_path(root, pool_for):
+def test_a_second_copy_holds_the_start(root, pool_for):
     copy = pool_for(root).acquire(Base())
     write(copy.path, {"b.txt": "edited\n"})
     write(root, {"b.txt": "typed\n"})
     with copy.at_start() as start:
         assert (text(start.path / "b.txt"), text(copy.path / "b.txt")) == ("b\n", "edited\n")
-    copy.rebase(Base())
-    assert text(copy.path / "b.txt") == "typed\n"
 
 
 def test_a_write_to_the_real_tree_is_told_from_a_landing(root, new_run):
@@ -279,3 +277,23 @@ def test_a_huge_edit_is_refused_by_name(root, pool_for, monkeypatch):
     write(copy.path, {"dump": bytes(2 << 20), "b.txt": "small"})
     with pytest.raises(ItemError, match=r"more than 1 MB.*the largest is dump"):
         copy.edit()
+
+
+def test_links_that_lead_elsewhere_in_a_copy_are_no_edit(root, pool_for, tmp_path):
+    write(tmp_path, {"outside/file": "theirs"})
+    write(root, {"build/x": ""})
+    links = {"out": "../outside", "build/out": tmp_path / "outside", "back": root / "src"}
+    for name, target in (links | {"src/up": "..", "winding": "src/up/../outside"}).items():
+        (root / name).symlink_to(target)
+    copy = pool_for(root).acquire(Base())
+    mark = copy.mark()
+    for _ in range(2):
+        with copy.links_opened():
+            assert text(copy.path / "out/file") == text(copy.path / "winding/file") == "theirs"
+            assert copy.mark() == mark
+        assert not any((copy.path / name).exists() for name in ("out", "build/out", "winding"))
+        assert (copy.path / "back").resolve() == copy.path / "src"
+        assert (git(copy.path, "status", "--porcelain"), copy.ignored_writes()) == (b"", [])
+        (copy.path / "out").unlink()
+        assert copy.edit().files == ["out"]
+        copy.restore(mark)

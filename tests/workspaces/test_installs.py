@@ -183,3 +183,61 @@ def test_the_projects_own_environment_needs_no_activating(root, pool_for, monkey
     monkeypatch.setattr(sys, "prefix", str(root / ".venv"))
     monkeypatch.setattr(sysconfig, "get_path", lambda name: f"{root}/.venv/bin")
     assert run_in(pool_for(root).acquire(Base()), "python", "-c", TEST).returncode == 0
+
+
+@pytest.mark.external
+@pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.parametrize("project", [".", "packages/lib"])
+def test_packages_are_the_items_own_and_require_the_copy(
+    tmp_path, pool_for, monkeypatch, project, shared
+):
+    monkeypatch.setattr("os.geteuid", lambda: int(shared))
+    top = tmp_path / "monorepo"
+    write(top, {".gitignore": "node_modules/\n", "packages/lib/index.js": "module.exports = 1"})
+    write(top, {"node_modules/dep/index.js": "module.exports = require('lib')"})
+    write(tmp_path, {"linked/index.js": "theirs"})
+    (top / "node_modules/lib").symlink_to("../packages/lib")
+    (top / "node_modules/linked").symlink_to(tmp_path / "linked")
+    commit(top)
+    before, pool = contents(top), pool_for(top / project)
+    index, up = ("packages/lib/index.js", "") if project == "." else ("index.js", "../../")
+
+    for _ in range(2):
+        copy = pool.acquire(Base())
+        write(copy.path, {index: "module.exports = 2"})
+        assert run_in(copy, "node", "-p", "require('dep')").stdout == b"2\n"
+        patch = "chmod u+w dep/index.js; echo broken >dep/index.js; echo x >linked/index.js"
+        run_in(copy, "sh", "-c", f"cd {up}node_modules; {patch}")
+        assert (contents(top), text(tmp_path / "linked/index.js")) == (before, "theirs")
+        with copy.links_opened():
+            assert text(copy.path / up / "node_modules/linked/index.js") == "theirs"
+        copy.release()
+
+
+def test_a_python_that_is_no_virtual_environment_tests_the_copy_too(
+    root, pool_for, tmp_path, monkeypatch
+):
+    prefix, base = tmp_path / "conda", Path(sysconfig.get_path("stdlib"))
+    library = prefix / base.relative_to(sys.base_prefix)
+    write(root, {"src/pkg/__init__.py": "", "src/pkg/core.py": "VALUE = 1\n"})
+    write(prefix, {"bin/tool": f"#!{prefix}/bin/python\n{TEST}"})
+    (prefix / "bin/tool").chmod(0o755)
+    shutil.copy(os.path.realpath(sys.executable), prefix / "bin/python")
+    library.mkdir(parents=True)
+    for path in base.iterdir():
+        if path.name != "site-packages":
+            (library / path.name).symlink_to(path)
+    ask = [prefix / "bin/python", "-c", "import site; print(site.getsitepackages()[0])"]
+    site = Path(subprocess.check_output(ask, encoding="utf-8").strip())
+    assert prefix in site.parents
+    write(site, {"pkg.pth": f"{root}/src\n", "dependency.py": ""})
+    monkeypatch.setenv("PATH", f"{prefix}/bin:{os.environ['PATH']}")
+    copy = pool_for(root).acquire(Base())
+    assert run_in(copy, "python", "-I", "-c", TEST).returncode == 0
+    write(copy.path, {"src/pkg/core.py": "VALUE = 2\n"})
+    for command in (
+        ["python", "-I", "-c", TEST],
+        ["env", "PYTHONPATH=lib", "tool"],
+        copy.command([f"{prefix}/bin/python", "-I", "-c", TEST]),
+    ):
+        assert b"AssertionError" in run_in(copy, *command).stderr

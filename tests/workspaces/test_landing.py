@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,9 @@ from pytest_dynworkflow.model.bases import Base
 from pytest_dynworkflow.model.edits import Edit
 from pytest_dynworkflow.model.errors import SetupError
 from pytest_dynworkflow.workspaces import records
+from pytest_dynworkflow.workspaces.store import Store
 from pytest_dynworkflow.workspaces.undo import undo
+from pytest_dynworkflow.workspaces.writer import Writer
 from tests.workspaces.scene import LINES, WORKFLOW, contents, git, text, write
 
 TOP = LINES.replace("line 1\n", "top\n")
@@ -128,11 +131,13 @@ def test_a_kill_while_landing_leaves_all_or_nothing_after_repair(root, new_run, 
     command = [sys.executable, "-c", KILLED, root, str(renames)]
     assert subprocess.run(command, cwd=Path(__file__).parents[2]).returncode == -signal.SIGKILL
 
-    run = new_run()
+    with closing(Store(root)) as store:
+        notices = Writer(root, store).repair()
 
+    run = new_run()
     is_whole = renames == 5
     assert (contents(root) == before) != is_whole
-    assert bool(run.notices) == (renames in (2, 4))
+    assert bool(notices) == (renames in (2, 4))
     assert run.land(run.propose("x", WIDE)) == ["already applied" if is_whole else "applied"]
     undo(root, None)
     assert contents(root) == before
@@ -200,4 +205,24 @@ def test_a_remote_checkout_is_brought_the_landings_and_its_edits_merge(root, new
     bottom = run.propose("bottom", {"a.txt": BOTTOM}, remote=True)
     assert run.land(top) + run.land(bottom) == ["applied", "applied"]
     assert text(root / "a.txt") == BOTH
-    assert contents(run.start("later", remote=True)[1].path) == contents(root)
+    for sent in (["a.txt", "b.txt"], []):
+        base, copy = run.start("later", remote=True)
+        assert contents(copy.path) == contents(root)
+        assert [file.path for file in (*base.files, *base.landed)] == sent
+
+
+def test_undo_does_not_claim_to_keep_an_edit_that_is_gone(root, new_run):
+    run = new_run()
+    run.land(run.propose("pair", {"a.txt": TOP, "b.txt": "B\n"}))
+    write(root, {"a.txt": "typed\n" + LINES})
+    result = undo(root, None)
+    assert (result.restored, result.refused) == (["b.txt"], {})
+    assert text(root / "a.txt") == "typed\n" + LINES
+
+
+def test_two_new_links_cannot_lead_outside_together(root, new_run):
+    run = new_run()
+    base, copy = run.start("x")
+    (copy.path / "src/up").symlink_to("..")
+    (copy.path / "out").symlink_to("src/up/..")
+    assert run.land(("x", base, copy.edit(), [])) == ["conflict"]

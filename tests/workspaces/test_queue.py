@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from tests.workspaces.scene import LINES, sh, text, write
+from tests.workspaces.scene import LINES, Run, Shelf, sh, text, write
 
 
 @pytest.mark.parametrize("started", ["together", "after the first landed"])
@@ -105,3 +105,13 @@ def test_cancelling_ends_a_check_and_leaves_only_the_patch(root, new_run, tmp_pa
     run.lander.close(cancel=True)
     assert future.result(0).state == "patch only"
     assert not (root / "x").exists()
+
+
+def test_two_workflows_at_once_keep_each_others_checks(root, new_run):
+    one, other = new_run(), Run(root, Shelf(), "other", workflow="workflows/other.py")
+    breaking = other.propose("second", {"b.txt": None})
+    one.land(one.propose("first", {"uses_b": ""}, [sh("test -e b.txt")]))
+    one.close()
+    assert other.land(breaking) == ["broke checks"]
+    assert "the check of workflows/edit.py::first" in other.landings[0].message
+    other.close()
