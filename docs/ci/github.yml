@@ -64,6 +64,7 @@ jobs:
           BASE: ${{ github.event.pull_request.base.sha }}
         run: >-
           exec pytest workflows/review_codebase.py -n 8 --wf-agent claude
+          --confcutdir=workflows -o addopts=
           --wf-max-cost 10 --wf-max-calls 300 ${BASE:+--wf-since "$BASE"}
 
       - name: Save the journal, also when red

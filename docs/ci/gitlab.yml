@@ -27,6 +27,7 @@ review:
     # Ends before the job's own timeout, after which GitLab saves neither cache nor artifacts.
     - >-
       timeout 35m /tmp/review/bin/pytest workflows/review_codebase.py -n 8 --wf-agent claude
+      --confcutdir=workflows -o addopts=
       --wf-max-cost 10 --wf-max-calls 300 --junitxml .dynamic-workflows/runs/junit.xml
       ${CI_MERGE_REQUEST_DIFF_BASE_SHA:+--wf-since "$CI_MERGE_REQUEST_DIFF_BASE_SHA"}
   artifacts:
