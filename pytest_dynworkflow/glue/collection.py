@@ -12,6 +12,7 @@ import pytest
 
 from pytest_dynworkflow.glue import fixtures, options, pytest_internals
 from pytest_dynworkflow.glue.items import Definition, StepItem
+from pytest_dynworkflow.glue.misspellings import check_wf_set
 from pytest_dynworkflow.glue.targets import FIXTURES, Targets
 from pytest_dynworkflow.model.errors import WorkflowError
 from pytest_dynworkflow.workflow.reads import Reads
@@ -148,10 +149,7 @@ class Collection:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self) -> None:
-        if given := options.assignments(options.ini(self._config, "wf_set")):
-            from pytest_dynworkflow.glue.misspellings import check_wf_set
-
-            check_wf_set(given, self.scope)
+        check_wf_set(options.assignments(options.ini(self._config, "wf_set")), self.scope)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_exception_interact(self, node: object, call: pytest.CallInfo[object]) -> None:

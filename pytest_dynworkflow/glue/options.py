@@ -62,8 +62,10 @@ def add_options(parser: pytest.Parser) -> None:
 
 def read_settings(config: pytest.Config) -> Settings:
     from pytest_dynworkflow.engine.settings import Settings
+    from pytest_dynworkflow.glue.misspellings import check_ini
     from pytest_dynworkflow.glue.xdist_workers import worker_count
 
+    check_ini(config, [_ini(name) for name in (*_VALUES, "set", "no-apply", "fork")])
     max_calls = _number(config, "max-calls", int, 0)
     usual_baseline = targets.of(config).root / ".dynamic-workflows" / "baseline.json"
     return Settings(

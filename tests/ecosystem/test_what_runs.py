@@ -92,6 +92,9 @@ def test_a_workflow_that_python_cannot_decode_is_not_passed_over(project):
     ("settings", "option", "message"),
     [
         ("[pytest]\nwf_set = fail-on=high", "-q", "*'fail-on'*has 'fail_on'*"),
+        ("[pytest]\nWF_MAX_CALLS = 0", "-q", "*WF_MAX_CALLS; did you mean wf_max_calls?"),
+        ("", "-owf_budget=0", "*no setting wf_budget; the settings are*"),
+        ("[tool:pytest]\nwf_max_calls = 0", "-q", "*does not read wf_max_calls there*"),
         ("", "--wf-max-cost=", "*--wf-max-cost*empty*"),
     ],
 )
