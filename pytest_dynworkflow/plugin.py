@@ -12,6 +12,7 @@ import pytest
 from pytest_dynworkflow import hookspecs
 from pytest_dynworkflow.glue import fixtures, options, targets
 from pytest_dynworkflow.glue.fork_safety import note_open_files
+from pytest_dynworkflow.glue.repair import repair_landings
 from pytest_dynworkflow.workflow.scope import STEP_ATTRIBUTE, Scope, scopes
 
 # Workers mostly wait for a model, so the number of cores says little. Providers' rate limits do.
@@ -37,6 +38,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
 
 @pytest.hookimpl(specname="pytest_load_initial_conftests", tryfirst=True)
 def pytest_before_conftests(early_config: pytest.Config) -> None:
+    repair_landings(early_config)
     note_open_files(early_config)
 
 

@@ -37,7 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
     lines = [f"Restored {restored} from before {result.workflow} (run {result.run_id})."]
     lines += [f"  {file}" for file in result.restored]
     lines += [
-        f"Kept the edit of {item}, because these have changed since: {', '.join(files)}"
+        f"Did not undo {item}, because these have changed since: {', '.join(files)}"
         for item, files in result.refused.items()
     ]
     if result.others:

@@ -11,11 +11,12 @@ import sqlite3
 import time
 from pathlib import Path
 
+from pytest_dynworkflow.model.edits import LANDED
+
 RUNS = Path(".dynamic-workflows", "runs")
 HISTORY = ".history"
 KEPT_RUNS = 10
 KEPT_PATCH_BYTES = 200_000_000
-LANDED = ("applied", "already applied")
 
 _ARCHIVED = re.compile(r"(\d{6,})-\d{8}-\d{6}")
 

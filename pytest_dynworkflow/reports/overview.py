@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from pytest_dynworkflow.model.edits import LANDED
 from pytest_dynworkflow.model.run import SEVERITIES, ItemRecord, Run
-from pytest_dynworkflow.reports.history import LANDED
 from pytest_dynworkflow.reports.patches import UNMASKED
 from pytest_dynworkflow.reports.text import command_line, counted, duration, one_line
 from pytest_dynworkflow.reports.totals import describe_agent, totals_of

@@ -90,7 +90,7 @@ def test_undo_restores_all_but_what_changed_since(sandbox, dynworkflow):
     sandbox.write("b.txt", "mine")
     said = dynworkflow("undo", "flow")
     assert (said.code, sandbox.read("a.txt"), sandbox.read("b.txt")) == (1, "old", "mine")
-    assert "Kept the edit of edit[b.txt]" in said.out
+    assert "Did not undo edit[b.txt]" in said.out
     sandbox.write("b.txt", "new")
     assert (dynworkflow("undo", FLOW).code, sandbox.read("b.txt")) == (0, "old")
 

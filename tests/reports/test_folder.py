@@ -59,7 +59,7 @@ def test_git_ignores_the_run_folder(tmp_path):
 
 
 @pytest.mark.parametrize("secret", ['sk_live_"é\\<tail0123456789', "1234567890"])
-def test_no_file_but_a_patch_holds_a_secret(tmp_path, monkeypatch, secret):
+def test_no_file_in_the_folder_holds_a_secret(tmp_path, monkeypatch, secret):
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(tmp_path / "summary.md"))
     sample = Sample(tmp_path, secrets={"KEY": secret})
     (tmp_path / "src/app.py").write_text(f"key = {secret}\n" * 9, encoding="utf-8")
@@ -80,13 +80,16 @@ def test_no_file_but_a_patch_holds_a_secret(tmp_path, monkeypatch, secret):
     sample.edit(item, "patch only", PATCH + secret.encode())
     sample.finish(1)
     assert sample.read(item.edit.patch_file).endswith(secret)
+    (copy,) = (sample.folder.path / "diffs").iterdir()
+    assert copy.read_bytes() == PATCH + b"[masked KEY]"
+    assert "1 edit with a secret" in sample.read("report.md")
     assert json.loads(sample.read("run.json"))["params"] == {
         "key": "[masked KEY]",
         "count": 1234567890,
     }
     for path in [tmp_path / "summary.md", *sample.folder.path.rglob("*")]:
         assert "23456" not in path.name
-        if path.is_file() and path.suffix != ".patch":
+        if path.is_file():
             text = re.sub(rb'count(=|":|",")1234567890', b"", path.read_bytes())
             assert not re.search(rb"sk\\?_live|123456789", text), path
 
