@@ -13,6 +13,7 @@ import pytest
 from pytest_dynworkflow.engine.engine import Engine
 from pytest_dynworkflow.engine.flow import Task
 from pytest_dynworkflow.glue.checkout import Checkout
+from pytest_dynworkflow.glue.pacing import Pacing
 from pytest_dynworkflow.glue.report_transport import unpack
 from pytest_dynworkflow.glue.reporting import Reporter
 from pytest_dynworkflow.glue.worker import ERRORS, UNASKED
@@ -75,6 +76,7 @@ class Crew:
         self._checkout = checkout
         self._workers: dict[Link, _Worker] = {}
         self._idle: list[Link] = []
+        self._pacing = Pacing()
         self._starting = 0
         self._crashes = 0
         self._trouble = "none could be started"
@@ -85,23 +87,33 @@ class Crew:
 
     def dispatch(self) -> None:
         engine = self._engine
-        while engine.ready and self._idle:
+        while engine.ready and self._idle and not self._pacing.wait():
             link = self._idle.pop()
+            self._count_in(link)
             task, job = engine.next_job(link.id, remote=link.remote)
             self._workers[link].task = task
             link.send(wire.encode([UNASKED, job, ""]))
             self._reporter.started(task)
-        if engine.ready > self._starting and self._launcher.room:
+        if self._wants_workers and not self._idle and not self._pacing.wait():
             try:
-                self._workers[self._launcher.start(self._on_text, self._on_end)] = _Worker()
-                self._starting += 1
+                link = self._launcher.start(self._on_text, self._on_end)
             except SetupError as error:
                 self._note_trouble(str(error))
+            else:
+                self._workers[link] = _Worker()
+                self._starting += 1
+                self._count_in(link)
         if engine.ready and not self._workers and not self._launcher.room:
             engine.fail(SetupError(f"no worker is left: {self._trouble}"))
 
     @property
-    def wants_workers(self) -> bool:
+    def next_dispatch(self) -> float | None:
+        """Seconds until `dispatch` has more to do. None if only a message can bring that about."""
+        waits = self._wants_workers or (self._engine.ready and self._idle)
+        return self._pacing.wait() if waits else None
+
+    @property
+    def _wants_workers(self) -> bool:
         return self._engine.ready > self._starting and self._launcher.room > 0
 
     def interrupt(self) -> None:
@@ -117,6 +129,10 @@ class Crew:
         """Give up on the workers that are left."""
         for link in list(self._workers):
             self._on_end(link)
+
+    def _count_in(self, link: Link) -> None:
+        if not link.remote:
+            self._pacing.started(link.id)
 
     def _dismiss(self, link: Link) -> None:
         if not self._workers[link].dismissed:
@@ -145,6 +161,7 @@ class Crew:
 
     def _on_hello(self, link: Link, worker: _Worker, hello: Hello) -> None:
         worker.greeted = True
+        self._pacing.ended(link.id)
         self._starting -= 1
         problem = hello.error
         if self._checkout is not None and hello.checkout is not None:
@@ -158,6 +175,7 @@ class Crew:
 
     def _on_done(self, link: Link, worker: _Worker, done: Done) -> None:
         task, worker.task = worker.task, None
+        self._pacing.ended(link.id)
         self._reporter.hold(task, unpack(self._config, done.reports, link.node))
         if task is not None:
             self._idle.append(link)

@@ -89,8 +89,8 @@ class Loop:
                         crew.interrupt()
                     if deadline is not None and time.monotonic() > deadline:
                         break
-                    waits = not (crew.wants_workers or engine.settled)
-                    self._inbox.serve(_POLL_SECONDS if waits else 0)
+                    pause = 0 if engine.settled else crew.next_dispatch
+                    self._inbox.serve(_POLL_SECONDS if pause is None else pause)
             finally:
                 crew.abandon()
             while self._catch_up():
