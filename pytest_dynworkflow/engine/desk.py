@@ -150,6 +150,9 @@ def _has_room(task: Task, message: messages.AboutJob) -> bool:
         task.reported += len(wire.encode(message.section))
     elif isinstance(message, messages.AddFindings):
         task.reported += len(wire.encode(message.findings))
+    elif isinstance(message, messages.Log):
+        if message.notice:
+            return True
     elif not isinstance(message, messages.OpenCall | messages.TakeMachine):
         return True
     task.records += 1

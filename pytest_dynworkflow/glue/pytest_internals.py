@@ -140,6 +140,11 @@ def stop_skipping_stepwise(config: pytest.Config) -> None:
         plugin.reset = True
 
 
+def ini_keys(config: Any) -> set[str]:
+    """Every key that pytest read from its settings file or from -o, known or not."""
+    return set(config._inicfg if hasattr(config, "_inicfg") else config.inicfg)
+
+
 def last_failed_ids(config: pytest.Config) -> set[str]:
     return set(config.cache.get("cache/lastfailed", {}))
 

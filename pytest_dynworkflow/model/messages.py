@@ -228,13 +228,13 @@ class AddFindings(AboutJob, Question[list[bool]]):
 
 
 @dataclass
-class AddSection(AboutJob):
+class AddSection(AboutJob, Question[None]):
     section: Section
     data: bytes | None = None
 
 
 @dataclass
-class Log(AboutJob):
+class Log(AboutJob, Question[None]):
     text: str
     notice: bool = False
     """Belongs in the summary, and not only in the live view."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import itertools
 import os
 import re
@@ -14,6 +13,7 @@ from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 from pytest_dynworkflow.model.calls import Reply
+from pytest_dynworkflow.model.digests import digest
 from pytest_dynworkflow.model.run import Attempt, CallRecord, CommandRecord, ItemRecord, Run
 from pytest_dynworkflow.model.secrets import Mask
 from pytest_dynworkflow.reports import history
@@ -21,6 +21,7 @@ from pytest_dynworkflow.reports.code_hosts import render_code_quality, render_sa
 from pytest_dynworkflow.reports.markdown import render_markdown
 from pytest_dynworkflow.reports.overview import Overview
 from pytest_dynworkflow.reports.page import render_page
+from pytest_dynworkflow.reports.patches import write_patch
 from pytest_dynworkflow.reports.progress import Pace, counts_of, snapshot
 from pytest_dynworkflow.reports.records import (
     FORMAT_VERSION,
@@ -46,10 +47,6 @@ def _slug(text: str) -> str:
     if len(name) > 80:
         name = name[:30] + b"--" + name[-48:]
     return name.decode("utf-8", "ignore") or "item"
-
-
-def _digest(*parts: bytes) -> str:
-    return hashlib.sha256(b"\0".join(parts)).hexdigest()[:10]
 
 
 class RunFolder:
@@ -142,18 +139,21 @@ class RunFolder:
         self.event("command", item=item.name, command=command)
 
     def save_patch(self, item: ItemRecord, patch: bytes) -> str:
-        """Never masked: it has to apply. Returns "" when it could not be written."""
-        digest = _digest(to_bytes(item.name), patch)
-        file = self._write(f"diffs/{_slug(self._mask(item.name))}-{digest}.patch", patch)
-        self.event("patch", item=item.name, file=file)
-        return file or ""
+        """Returns "" when it could not be written."""
+        name = f"{_slug(self._mask(item.name))}-{digest(item.name, patch)[:10]}.patch"
+        try:
+            file = write_patch(self.path, name, patch, self._mask) if self._usable else ""
+        except OSError as error:
+            self._failed(error)
+            file = ""
+        self.event("patch", item=item.name, file=file or None)
+        return file
 
     def save_artifact(self, item: ItemRecord, name: str, data: bytes) -> str:
         """Returns "" when it could not be written."""
         text = self._mask(data.decode("utf-8", "surrogateescape"))
         data = text.encode("utf-8", "surrogateescape")
-        digest = _digest(to_bytes(item.name), to_bytes(name), data)
-        folder = f"artifacts/{_slug(self._mask(item.name))}-{digest}"
+        folder = f"artifacts/{_slug(self._mask(item.name))}-{digest(item.name, name, data)[:10]}"
         if self._usable:
             with contextlib.suppress(OSError):  # The write then fails, and says why.
                 (self.path / folder).mkdir(exist_ok=True)
