@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
+from pytest_dynworkflow.engine.afresh import found_wanting
 from pytest_dynworkflow.journal.memory import Kept, Memory
 from pytest_dynworkflow.model import wire
 from pytest_dynworkflow.model.digests import digest
-from pytest_dynworkflow.model.edits import Edit
+from pytest_dynworkflow.model.edits import LANDED, Edit
 from pytest_dynworkflow.model.messages import ItemEnd
 from pytest_dynworkflow.model.run import EditRecord
 from pytest_dynworkflow.project.tree import Project
 from pytest_dynworkflow.workflow.graph import Node, Stage
-
-LANDED = ("applied", "already applied")
 
 
 class Outcomes:
@@ -39,7 +38,7 @@ class Outcomes:
         if any(call.saved for call in record.calls) and record.name in self.earlier:
             # What it takes when it has to ask is what the next run needs to know.
             seconds = max(seconds, self.earlier[record.name].seconds)
-        kept = Kept(record.status, record.cause, record.parent, seconds, usage, payload)
+        kept = Kept(record.status, found_wanting(record), record.parent, seconds, usage, payload)
         self._memory.keep_item(
             record.name, self._signature(node), kept, end.files, end.whole_project
         )
@@ -63,7 +62,7 @@ class Outcomes:
 
     def failed_its_gate(self, name: str) -> bool:
         kept = self.earlier.get(name)
-        return kept is not None and (kept.status, kept.cause) == ("failed", "gate")
+        return kept is not None and kept.status == "failed" and kept.found_wanting
 
     def _contents(self, edit: Edit | None) -> list[str]:
         """The journal ignores the workflow's own edits, and so cannot tell that one was undone."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from pytest_dynworkflow.engine.afresh import Afresh
@@ -13,11 +13,12 @@ from pytest_dynworkflow.engine.carry import Outcomes
 from pytest_dynworkflow.engine.ranks import Ranks
 from pytest_dynworkflow.engine.selection import Selection
 from pytest_dynworkflow.engine.settings import Settings
-from pytest_dynworkflow.journal.memory import Memory
+from pytest_dynworkflow.journal.memory import Memory, NotBefore
 from pytest_dynworkflow.journal.store import Journal
 from pytest_dynworkflow.model.bases import Base
 from pytest_dynworkflow.model.digests import digest
-from pytest_dynworkflow.model.edits import Edit, Landing
+from pytest_dynworkflow.model.edits import LANDED, Edit, Landing
+from pytest_dynworkflow.model.errors import SetupError
 from pytest_dynworkflow.model.messages import ItemEnd, Job
 from pytest_dynworkflow.model.run import EditRecord, Run, Status
 from pytest_dynworkflow.model.secrets import Mask
@@ -86,8 +87,9 @@ class Flow:
         parents = {name: kept.parent for name, kept in self.outcomes.earlier.items()}
         self.selection.trace_sought(parents)
         self.graph.earlier_parents = parents
-        self.afresh = Afresh(journal.shelf(f"afresh:{self.run.workflow}:{fake}"), settings)
-        if settings.fresh and self.selection.matches is None and not settings.plan:
+        requests = journal.shelf(f"afresh:{self.run.workflow}:{fake}")
+        self.afresh = Afresh(requests, self.memory.now, resume=settings.last_failed)
+        if settings.fresh and self.selection.matches is None:
             self.afresh.ask()
         self._later: dict[Stage, list[str]] = {}
         self.run.items = self.graph.records
@@ -125,33 +127,32 @@ class Flow:
     def new_ranks(self) -> Ranks:
         return Ranks(self._journal.shelf("ranks"))
 
-    def begin(self, node: Node) -> None:
-        record = node.record
-        distrust = self._settings.last_failed and self.outcomes.failed_its_gate(record.name)
-        note = record.parent is not None or record.name in self.outcomes.earlier
-        self.memory.begin_item(
-            record.name,
-            record.parent,
-            distrust=distrust,
-            note=note,
-            not_before=self.afresh.since(record.name),
-        )
+    def picks(self, node: Node) -> bool:
+        """Whether the item is selected. This also notes which of its answers are not wanted."""
+        picked, name, matches = self.selection.picks(node), node.record.name, self.selection.matches
+        if picked and self._settings.fresh and matches is not None and matches(node):
+            self.afresh.ask(name)
+        retried = self._settings.last_failed and self.outcomes.failed_its_gate(name)
+        if retried and (picked or self.selection.needs(node)):
+            self.afresh.ask(name, self.memory.last_calls(name))
+        return picked
 
-    def asks_afresh(self, node: Node) -> bool:
-        matches = self.selection.matches
-        return self._settings.fresh and (matches is None or matches(node))
+    def begin(self, node: Node) -> None:
+        self.memory.begin_item(node.record.name, node.record.parent)
+
+    def asks_afresh(self, node: Node) -> NotBefore | None:
+        name = node.record.name
+        return partial(self.afresh.since, name) if self.afresh.concerns(name) else None
 
     def must_run(self, node: Node) -> bool:
         """Whether a ready item has to run. If not, this gives it its final record."""
-        picked = self.selection.picks(node)
+        picked = self.picks(node)
         blocker = node.blocker
         if picked and blocker:
             failed = blocker.record.status in ("failed", "not run")
             why = f"{blocker.record.name} gave no result ({blocker.record.status})"
             self.mark(node, "not run" if failed else "skipped", why)
             return False
-        if picked and self.asks_afresh(node):
-            self.afresh.ask(node.record.name)
         # A gather is the gate, so --lf always runs it.
         always = node.stage.kind == "gather" or self.afresh.since(node.record.name)
         if picked and (always or not self._settings.last_failed):
@@ -188,12 +189,16 @@ class Flow:
 
     def base_for(self, task: Task, node: Node) -> Base:
         if task.base is None:
-            task.base = self.lander.base_for(
+            redoes = not task.rewind and self._redoes_its_edit(node)
+            base = self.lander.base_for(
                 node.record.name,
-                rewind=self._came_after(node) if task.rewind else [],
+                rewind=self._came_after(node) if task.rewind or redoes else [],
                 after=node.edited_upstream,
                 remote=task.remote,
+                worker=node.record.worker,
             )
+            # A base that says it is rewound is for replays only.
+            task.base = replace(base, rewound=False) if redoes else base
         return task.base
 
     def take_end(self, task: Task, node: Node, end: ItemEnd) -> Future[Landing] | None:
@@ -241,7 +246,31 @@ class Flow:
         if edit and record.edit:
             node.edit = digest(edit.patch) if record.status == "passed" else ""
             if not self._settings.plan:
+                if record.edit.state in LANDED:
+                    self.lander.guard(record.name)
                 record.edit.patch_file = self.folder.save_patch(record, edit.patch)
+
+    def _redoes_its_edit(self, node: Node) -> bool:
+        """Should a new answer to the same question replace the item's landing, or build on it?
+
+        On top, the edit could be made twice. But a round is meant to build on the best so far, and
+        what the user has committed is no longer the workflow's to take back.
+        """
+        name = node.record.name
+        if name not in self.memory.outdated or node.stage.kind == "rounds":
+            return False
+        files = self.lander.base_for(name, rewind=[name], after=[], remote=False).files
+        return any(self._uncommitted is None or file.path in self._uncommitted for file in files)
+
+    @cached_property
+    def _uncommitted(self) -> set[str] | None:
+        """None when there is no commit."""
+        from pytest_dynworkflow.project.since import changed_files
+
+        try:
+            return changed_files(self._project, "HEAD")
+        except SetupError:
+            return None
 
     def _came_after(self, node: Node) -> list[str]:
         """The item, and those whose edits cannot have been in the tree that it first saw."""

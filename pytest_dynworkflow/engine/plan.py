@@ -30,10 +30,11 @@ def plan_lines(flow: Flow, *, fresh: bool, every_item: bool) -> Iterator[str]:
     waiting = deque(flow.graph.start())
     while waiting:
         node = waiting.popleft()
-        picked = flow.selection.picks(node)
-        carried = not (fresh and picked) and not node.blocker and flow.outcomes.carry(node)[0]
+        picked = flow.picks(node)
+        renewed = picked and (fresh or flow.afresh.since(node.record.name))
+        carried = not renewed and not node.blocker and flow.outcomes.carry(node)[0]
         if picked or (not carried and flow.selection.needs(node)):
-            _add(forecasts[node.stage], flow, node, carried, fresh)
+            _add(forecasts[node.stage], flow, node, carried)
         if not carried:
             flow.mark(node, "not run", "")
         waiting += flow.graph.finish(node)
@@ -42,12 +43,12 @@ def plan_lines(flow: Flow, *, fresh: bool, every_item: bool) -> Iterator[str]:
     yield from _total_lines(list(forecasts.values()), flow)
 
 
-def _add(forecast: _Forecast, flow: Flow, node: Node, carried: bool, fresh: bool) -> None:
+def _add(forecast: _Forecast, flow: Flow, node: Node, carried: bool) -> None:
     name = node.record.name
     forecast.items.append(name)
     earlier = flow.outcomes.earlier.get(name)
-    holding, total = flow.memory.answers_holding(name) if earlier else (0, 0)
-    holding = 0 if fresh else holding
+    fresh = flow.asks_afresh(node)
+    holding, total = flow.memory.answers_holding(name, fresh) if earlier else (0, 0)
     if carried:
         forecast.replayed += holding
     elif earlier is None or (not holding and earlier.status not in ("passed", "rejected")):
@@ -91,6 +92,7 @@ def _total_lines(forecasts: list[_Forecast], flow: Flow) -> Iterator[str]:
         for index in range(forecast.unknown if siblings else 0):
             usage += siblings[index % len(siblings)]
     if usage:
-        yield f"estimate from the last run: {len(usage)} calls, {spend_of(usage)}"
+        calls = f"{len(usage)} call{'' if len(usage) == 1 else 's'}"
+        yield f"estimate from the last run: {calls}, {spend_of(usage)}"
     if unknown:
         yield f"no estimate for {unknown} item{'' if unknown == 1 else 's'} with no earlier run"

@@ -11,8 +11,6 @@ from pytest_dynworkflow.workflow.graph import Node, Stage
 
 @dataclass
 class Selection:
-    description: str = ""
-    """As the user wrote it. Empty for a whole run."""
     matches: Callable[[Node], bool] | None = None
     """By -k, -m and node ids."""
     excludes: Callable[[Node], bool] = lambda node: False

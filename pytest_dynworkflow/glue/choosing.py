@@ -39,7 +39,7 @@ def selection_for(
     narrowing = _narrowing(config, settings)
     description = _description(config, nodeids, dropped, narrowing)
     run.selection = description if nodeids or dropped else shlex.join(narrowing)
-    selection = Selection(run.selection, shard=settings.shard)
+    selection = Selection(shard=settings.shard)
     deselects = any(prefix.startswith(collected.module.nodeid) for prefix in prefixes)
     # Only the names of items that are made at run time can still matter.
     may_drop = (option.keyword or deselects) and any(stage.grows for stage in graph.stages)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import time
 import zlib
@@ -16,6 +15,7 @@ from pytest_dynworkflow.journal.sealing import to_bytes, to_text
 from pytest_dynworkflow.journal.store import Journal, Statement
 from pytest_dynworkflow.model.answers import Answer, CallKey
 from pytest_dynworkflow.model.calls import Usage
+from pytest_dynworkflow.model.digests import digest
 from pytest_dynworkflow.model.edits import Edit
 
 # What is said when a part of the key differs, in the order of `_parts`.
@@ -24,7 +24,7 @@ _PART_BYTES = 4
 _MOST_COMPARED = 32
 _ROW = "item = ? AND key = ? AND made = ?"
 
-Row = tuple[bytes, bytes, int]
+Row = tuple[str, str, int]
 encode_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
@@ -37,11 +37,7 @@ class Stored:
     answer: Answer
 
 
-def digest(*words: str) -> bytes:
-    return hashlib.blake2b(to_bytes("\0".join(words)), digest_size=16).digest()
-
-
-def key_digest(key: CallKey) -> bytes:
+def key_digest(key: CallKey) -> str:
     return digest(*_parts(key))
 
 
@@ -60,7 +56,19 @@ class Answers:
         self._journal = journal
         self._opened = self._made = time.time_ns()
 
-    def of(self, item: bytes, key: bytes) -> Iterator[Stored | None]:
+    def now(self) -> int:
+        """Later than every answer so far, and earlier than every one that is added from here on."""
+        ((newest,),) = self._journal.read("SELECT coalesce(max(made), 0) FROM answers")
+        self._made = max(self._made + 1, newest + 1, time.time_ns())
+        return self._made
+
+    def predate(self, item: str, key: str, moment: int) -> bool:
+        """Are all answers to this call older than that? Its next one will not be."""
+        self._made = max(self._made, moment)
+        query = "SELECT 1 FROM answers WHERE item = ? AND key = ? AND made >= ?"
+        return not self._journal.read(query, (item, key, moment))
+
+    def of(self, item: str, key: str) -> Iterator[Stored | None]:
         """Newest first, down to one that was asked afresh. None for one that cannot be restored."""
         rows = self._journal.read(
             "SELECT made, used, fresh, tree, spoiled, body FROM answers"
@@ -103,11 +111,11 @@ class Answers:
         )
         return row
 
-    def keys_of(self, item: bytes) -> list[bytes]:
+    def keys_of(self, item: str) -> list[str]:
         query = "SELECT DISTINCT key FROM answers WHERE item = ?"
         return [row[0] for row in self._journal.read(query, (item,))]
 
-    def why_new(self, item: bytes, key: CallKey, taken: Collection[bytes]) -> str:
+    def why_new(self, item: str, key: CallKey, taken: Collection[str]) -> str:
         """How a key differs from the nearest earlier one that this run has not used."""
         rows = self._journal.read(
             "SELECT key, parts, made FROM answers WHERE item = ? LIMIT ?", (item, _MOST_COMPARED)
@@ -129,9 +137,9 @@ class Answers:
         return f"UPDATE answers SET used = ? WHERE {_ROW}", (today(), *row)
 
     @staticmethod
-    def mark_all_used(item: bytes, keys: list[bytes]) -> Statement:
+    def mark_all_used(item: str, keys: list[str]) -> Statement:
         statement = "UPDATE answers SET used = ?1 WHERE item = ?2 AND used < ?1 AND instr(?3, key)"
-        return statement, (today(), item, b"".join(keys))
+        return statement, (today(), item, " ".join(keys))
 
     @staticmethod
     def revise(row: Row, grounds: Grounds) -> Statement:

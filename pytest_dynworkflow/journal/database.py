@@ -20,9 +20,9 @@ _WAIT_FOR_LOCK = 60.0
 # `made` is in nanoseconds and `used` in days, both since 1970. `spoiled` names a file that was
 # touched while the work ran. `trees` is a JSON list. Names, bodies and values are sealed.
 TABLES = {
-    "answers": "item BLOB, key BLOB, made INT, used INT, fresh INT, parts BLOB, tree TEXT,"
+    "answers": "item TEXT, key TEXT, made INT, used INT, fresh INT, parts BLOB, tree TEXT,"
     " spoiled BLOB, body BLOB, UNIQUE (item, key, made)",
-    "items": "id BLOB PRIMARY KEY, workflow BLOB, made INT, used INT, finished INT, trees TEXT,"
+    "items": "id TEXT PRIMARY KEY, workflow TEXT, made INT, used INT, finished INT, trees TEXT,"
     " head BLOB, body BLOB",
     "edits": "workflow BLOB, path BLOB, kind TEXT, after TEXT, origin TEXT, made INT,"
     " PRIMARY KEY (workflow, path, kind, after)",
@@ -39,6 +39,15 @@ def today() -> int:
 
 def files_of(path: Path) -> list[Path]:
     return [path, Path(f"{path}-wal"), Path(f"{path}-shm")]
+
+
+def is_journal(path: Path) -> bool:
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                header = file.read(72)
+            return header.startswith(b"SQLite") and int.from_bytes(header[68:]) == _APPLICATION_ID
+    return False
 
 
 def is_damage(error: BaseException) -> bool:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import json
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
-from pytest_dynworkflow.journal.answers import digest, encode_json, usage_to_json
+from pytest_dynworkflow.journal.answers import encode_json, usage_to_json
 from pytest_dynworkflow.journal.database import today
 from pytest_dynworkflow.journal.grounds import Grounds
 from pytest_dynworkflow.journal.sealing import to_bytes, to_text
 from pytest_dynworkflow.journal.store import Journal, Statement
 from pytest_dynworkflow.model.calls import Usage
+from pytest_dynworkflow.model.digests import digest
 
 _RUNNING, _FINISHED, _SPOILED = range(3)
 
@@ -19,7 +21,8 @@ _RUNNING, _FINISHED, _SPOILED = range(3)
 @dataclass(slots=True)
 class Kept:
     status: str
-    cause: str | None
+    found_wanting: bool
+    """It failed its gate in a way that speaks against its answers."""
     parent: str | None
     seconds: float
     usage: list[Usage]
@@ -32,54 +35,70 @@ class StoredItem:
     kept: Kept
     trusted: bool
     """Finished, and no file that it rests on was touched while it ran."""
+    used: int
     signature: str
-    calls: list[bytes]
+    calls: list[str]
     grounds: list[Grounds]
 
 
+@dataclass(slots=True)
+class _Head:
+    kept: Kept
+    """Without its payload."""
+    used: int
+    check: str
+    """A digest of the outcome and its grounds. Empty unless the item is finished and trusted."""
+
+
 class Items:
+    """A rerun that ends as the last one did writes nothing here."""
+
     def __init__(self, journal: Journal, workflow: str) -> None:
         self._journal = journal
         self._workflow = workflow
         self._workflow_id = digest(workflow)
 
-    def begin(self, item: str, parent: str | None) -> None:
-        head = self._head(item, Kept("running", None, parent, 0.0, [], ""))
-        self._journal.write(
-            f"INSERT INTO items VALUES (?, ?, ?, ?, {_RUNNING}, '[]', ?, NULL) ON CONFLICT (id)"
-            f" DO UPDATE SET finished = {_RUNNING}, made = excluded.made, used = excluded.used",
-            (*self._start_of_row(item), head),
-        )
+    def introduce(self, item: str, parent: str) -> None:
+        """Note where a new item came from, so that it has the same name after a kill."""
+        if item not in self._heads:
+            kept = Kept("running", False, parent, 0.0, [], "")
+            self._write(item, _RUNNING, [], _Head(kept, today(), ""), None)
+
+    def reopen(self, item: str) -> None:
+        """It is about to get a new answer, of which its last outcome knows nothing."""
+        head = self._heads.get(item)
+        if head is not None and head.kept.status != "running":
+            statement = f"UPDATE items SET finished = {_RUNNING}, made = ?, used = ? WHERE id = ?"
+            self._journal.write(statement, (time.time_ns(), today(), self._id(item)))
+            self._heads[item] = _Head(replace(head.kept, status="running"), today(), "")
 
     def put(
-        self, item: str, signature: str, kept: Kept, calls: list[bytes], grounds: list[Grounds]
+        self, item: str, signature: str, kept: Kept, calls: list[str], grounds: list[Grounds]
     ) -> None:
         state = _FINISHED if all(each.spoiled is None for each in grounds) else _SPOILED
-        trees = list({each.tree for each in grounds} - {""})
-        listed = [[each.to_json(), each.tree] for each in grounds]
-        line = encode_json([signature, [key.hex() for key in calls], listed])
+        line = encode_json([signature, calls, [[each.to_json(), each.tree] for each in grounds]])
         body = self._journal.sealer.seal(to_bytes(f"{line}\n{kept.payload}"))
-        self._journal.write(
-            "INSERT OR REPLACE INTO items VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-            (*self._start_of_row(item), state, encode_json(trees), self._head(item, kept), body),
-        )
+        check = digest(f"{state} {kept.status} {kept.found_wanting} {kept.parent}", body)
+        last = self._heads.get(item)
+        if last and (last.check, last.used) == (check, today()):
+            return
+        trees = list({each.tree for each in grounds} - {""})
+        self._write(item, state, trees, _Head(replace(kept, payload=""), today(), check), body)
 
     def all(self) -> dict[str, Kept]:
-        query = "SELECT finished, head FROM items WHERE workflow = ?"
-        heads = [self._read_head(*row) for row in self._journal.read(query, (self._workflow_id,))]
-        return dict(filter(None, heads))
+        return {item: head.kept for item, head in self._heads.items()}
 
     def get(self, item: str) -> StoredItem | None:
-        query = "SELECT finished, head, body FROM items WHERE id = ?"
-        for state, sealed_head, sealed in self._journal.read(query, (self._id(item),)):
-            head, body = self._read_head(state, sealed_head), self._journal.sealer.unseal(sealed)
+        query = "SELECT finished, used, head, body FROM items WHERE id = ?"
+        for state, used, sealed_head, sealed in self._journal.read(query, (self._id(item),)):
+            head = self._read_head(state, used, sealed_head)
+            body = self._journal.sealer.unseal(sealed)
             if head is not None and body is not None:
-                kept = head[1]
+                kept = head[1].kept
                 line, _, kept.payload = to_text(body).partition("\n")
                 signature, calls, listed = json.loads(line)
                 grounds = [Grounds.from_json(data, tree, None) for data, tree in listed]
-                keys = [bytes.fromhex(key) for key in calls]
-                return StoredItem(kept, state == _FINISHED, signature, keys, grounds)
+                return StoredItem(kept, state == _FINISHED, used, signature, calls, grounds)
         return None
 
     def spoil(self, item: str) -> Statement:
@@ -87,23 +106,36 @@ class Items:
         return statement, (self._id(item), _FINISHED)
 
     def mark_used(self, item: str) -> Statement:
-        return "UPDATE items SET used = ?1 WHERE id = ?2 AND used < ?1", (today(), self._id(item))
+        return "UPDATE items SET used = ? WHERE id = ?", (today(), self._id(item))
 
-    def _id(self, item: str) -> bytes:
+    @cached_property
+    def _heads(self) -> dict[str, _Head]:
+        query = "SELECT finished, used, head FROM items WHERE workflow = ?"
+        rows = self._journal.read(query, (self._workflow_id,))
+        return dict(filter(None, [self._read_head(*row) for row in rows]))
+
+    def _id(self, item: str) -> str:
         return digest(self._workflow, item)
 
-    def _start_of_row(self, item: str) -> tuple[bytes, bytes, int, int]:
-        return self._id(item), self._workflow_id, time.time_ns(), today()
-
-    def _head(self, item: str, kept: Kept) -> bytes:
+    def _write(
+        self, item: str, state: int, trees: list[str], head: _Head, body: bytes | None
+    ) -> None:
+        kept = head.kept
         usage = [usage_to_json(each) for each in kept.usage]
-        head = [item, kept.status, kept.cause, kept.parent, kept.seconds, usage]
-        return self._journal.sealer.seal(to_bytes(encode_json(head)))
+        fields = [item, head.check, kept.status, kept.found_wanting, kept.parent, kept.seconds]
+        sealed = self._journal.sealer.seal(to_bytes(encode_json([*fields, usage])))
+        place = self._id(item), self._workflow_id, time.time_ns(), head.used
+        self._journal.write(
+            "INSERT OR REPLACE INTO items VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            (*place, state, encode_json(trees), sealed, body),
+        )
+        self._heads[item] = head
 
-    def _read_head(self, state: int, sealed: bytes) -> tuple[str, Kept] | None:
+    def _read_head(self, state: int, used: int, sealed: bytes) -> tuple[str, _Head] | None:
         head = self._journal.sealer.unseal(sealed)
         if head is None:
             return None
-        item, status, cause, parent, seconds, usage = json.loads(to_text(head))
+        item, check, status, wanting, parent, seconds, usage = json.loads(to_text(head))
         status = "running" if state == _RUNNING else status
-        return item, Kept(status, cause, parent, seconds, [Usage(*each) for each in usage], "")
+        kept = Kept(status, wanting, parent, seconds, [Usage(*each) for each in usage], "")
+        return item, _Head(kept, used, check if state == _FINISHED else "")

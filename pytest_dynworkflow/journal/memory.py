@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from pytest_dynworkflow.journal.answers import Answers, Row, Stored, digest, key_digest
+from pytest_dynworkflow.journal.answers import Answers, Row, Stored, key_digest
 from pytest_dynworkflow.journal.clock import Start
 from pytest_dynworkflow.journal.database import files_of, today
 from pytest_dynworkflow.journal.freshness import Freshness, Outset
@@ -19,9 +19,13 @@ from pytest_dynworkflow.journal.store import Journal, Statement
 from pytest_dynworkflow.journal.watcher import Watcher
 from pytest_dynworkflow.model.answers import Answer, CallKey, Watch
 from pytest_dynworkflow.model.calls import UNTRACED, Trace
+from pytest_dynworkflow.model.digests import digest
 from pytest_dynworkflow.project.tree import Project
 
-__all__ = ["Kept", "Lookup", "Memory", "Ticket"]
+__all__ = ["Kept", "Lookup", "Memory", "NotBefore", "Ticket"]
+
+NotBefore = Callable[[str], int]
+"""For the digest of a call: the time from which on its answers are wanted, or 0."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,10 +50,8 @@ class Lookup:
 @dataclass(slots=True)
 class _OpenItem:
     start: Start
-    calls: dict[bytes, Grounds] = field(default_factory=dict)
+    calls: dict[str, Grounds] = field(default_factory=dict)
     paid: bool = False
-    distrusted: frozenset[bytes] = frozenset()
-    not_before: int = 0
 
 
 class Memory:
@@ -82,28 +84,29 @@ class Memory:
         self._unsettled_answers: list[tuple[Row, int, Grounds]] = []
         self._unsettled_items: list[tuple[str, list[Scope]]] = []
         self._marks: list[Statement] = []
-        self._renewed: set[tuple[bytes, bytes]] = set()
+        self.outdated: set[str] = set()
+        """Items that asked the same as before in a copy, and whose answer no longer held."""
 
-    def look_up(self, key: CallKey, watch: Watch, *, fresh: bool = False) -> Lookup:
+    def look_up(self, key: CallKey, watch: Watch, *, fresh: NotBefore | None = None) -> Lookup:
         with self._lock:
             # The step before may have written files for this one.
             step = key.item.partition("[")[0]
             self._watcher.expire(urgent=step not in self._steps)
             self._steps.add(step)
             item, call = digest(key.workflow, key.item), key_digest(key)
-            state = self._item(key.item)
-            calls = state.calls
-            newest = next(self._answers.of(item, call), None) if state.not_before else None
-            fresh |= newest is not None and newest.row[2] < state.not_before
-            # An item that starts over within a run has had its fresh answers already.
-            fresh = (fresh or call in state.distrusted) and (item, call) not in self._renewed
+            calls = self._item(key.item).calls
             outset = self._freshness.begin(watch)
-            stored, why = self._find(item, call, outset, fresh, in_copy=watch.since is not None)
+            if unwanted := self._is_unwanted(item, call, fresh):
+                stored, why = None, "asked afresh"
+            else:
+                stored, why = self._find(item, call, outset, in_copy=watch.since is not None)
             if stored is not None:
                 calls[call] = stored.grounds
                 if stored.used != today():
                     self._marks.append(Answers.mark_used(stored.row))
             else:
+                if why and not unwanted and watch.since is not None:
+                    self.outdated.add(key.item)
                 why = why or self._answers.why_new(item, key, calls)
                 calls[call] = Grounds(outset.grounds.files, outset.grounds.outside)
                 if outset.follows_searches or outset.grounds.scopes:
@@ -112,7 +115,7 @@ class Memory:
             start = Start.now()
             if watch.since is not None:
                 start = Start(int(watch.since * 1e9), int(watch.since * 1e9))
-            ticket = Ticket(key, outset, start, watch.since is not None, fresh)
+            ticket = Ticket(key, outset, start, watch.since is not None, unwanted)
             return Lookup(None if stored is None else stored.answer, why, ticket)
 
     def record(self, ticket: Ticket, answer: Answer, trace: Trace) -> None:
@@ -124,9 +127,8 @@ class Memory:
             grounds = self._freshness.finish(
                 outset, trace, ticket.start, copied=ticket.copied, made=made
             )
+            self._items.reopen(key.item)
             row = self._answers.add(key, outset.names, grounds, answer, fresh=ticket.fresh)
-            if ticket.fresh:
-                self._renewed.add(row[:2])
             item = self._item(key.item)
             item.calls[row[1]], item.paid = grounds, True
             if grounds.scopes and grounds.spoiled is None and not self._watcher.is_current:
@@ -140,29 +142,16 @@ class Memory:
         with self._lock:
             self._watcher.scan_once()
 
-    def begin_item(
-        self,
-        item: str,
-        parent: str | None = None,
-        *,
-        distrust: bool = False,
-        note: bool = True,
-        not_before: int = 0,
-    ) -> None:
-        """With `distrust`, the calls of its last run are asked afresh. Other answers still hold.
-
-        So are those whose newest answer is older than `not_before`, in nanoseconds.
-        Without `note` nothing is written, which suits an item that has no earlier outcome.
-        """
+    def now(self) -> int:
+        """A time for `NotBefore` that every answer so far lies before."""
         with self._lock:
-            stored = self._items.get(item) if distrust else None
-            self._open[item] = _OpenItem(
-                Start.now(),
-                distrusted=frozenset(stored.calls if stored else ()),
-                not_before=not_before,
-            )
-            if note:
-                self._items.begin(item, parent)
+            return self._answers.now()
+
+    def begin_item(self, item: str, parent: str | None = None) -> None:
+        with self._lock:
+            self._open[item] = _OpenItem(Start.now())
+            if parent is not None:
+                self._items.introduce(item, parent)
 
     def keep_item(
         self, item: str, signature: str, kept: Kept, own_files: list[str], whole_project: bool
@@ -197,17 +186,24 @@ class Memory:
                 return None
             if any(map(self._freshness.why_not, stored.grounds)):
                 return None
-            self._marks.append(self._items.mark_used(item))
-            self._marks.append(Answers.mark_all_used(digest(self._workflow, item), stored.calls))
+            if stored.used != today():
+                place = digest(self._workflow, item)
+                self._marks.append(self._items.mark_used(item))
+                self._marks.append(Answers.mark_all_used(place, stored.calls))
             return stored.kept
 
-    def answers_holding(self, item: str) -> tuple[int, int]:
-        """Of the calls that the item made in its last run: how many would replay, and how many."""
+    def last_calls(self, item: str) -> list[str]:
+        """Digests of the calls in the item's last run, or of all if it never ended."""
+        stored, place = self._items.get(item), digest(self._workflow, item)
+        return self._answers.keys_of(place) if stored is None else stored.calls
+
+    def answers_holding(self, item: str, fresh: NotBefore | None = None) -> tuple[int, int]:
+        """Of the item's last calls: how many would replay, and how many there are."""
         with self._lock:
             self._watcher.expire()
-            place, stored = digest(self._workflow, item), self._items.get(item)
-            calls = self._answers.keys_of(place) if stored is None else stored.calls
-            return sum(self._find(place, call)[0] is not None for call in calls), len(calls)
+            place, calls = digest(self._workflow, item), self.last_calls(item)
+            wanted = [call for call in calls if not self._is_unwanted(place, call, fresh)]
+            return sum(self._find(place, call)[0] is not None for call in wanted), len(calls)
 
     @contextmanager
     def own_edit(
@@ -230,19 +226,11 @@ class Memory:
             self._journal.write_all(marks)
 
     def _find(
-        self,
-        item: bytes,
-        call: bytes,
-        outset: Outset | None = None,
-        fresh: bool = False,
-        *,
-        in_copy: bool = True,
+        self, item: str, call: str, outset: Outset | None = None, *, in_copy: bool = True
     ) -> tuple[Stored | None, str]:
         """The newest answer that holds, or else why the newest one does not."""
         reasons = []
         for stored in self._answers.of(item, call):
-            if fresh:
-                break  # but only now, so that the new answer is dated after this one
             if stored is None:
                 reasons.append("a secret in the answer changed")
             elif why := self._freshness.why_not(stored.grounds, in_copy=in_copy):
@@ -253,7 +241,11 @@ class Memory:
                 reasons.append("inputs changed")
             else:
                 return stored, ""
-        return None, "asked afresh" if fresh else next(iter(reasons), "")
+        return None, next(iter(reasons), "")
+
+    def _is_unwanted(self, item: str, call: str, fresh: NotBefore | None) -> bool:
+        moment = fresh(call) if fresh else 0
+        return moment > 0 and self._answers.predate(item, call, moment)
 
     def _item(self, name: str) -> _OpenItem:
         item = self._open.get(name)

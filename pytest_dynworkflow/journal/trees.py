@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import zlib
 from collections.abc import Iterable
@@ -11,6 +10,7 @@ from functools import cached_property
 from pytest_dynworkflow.journal.database import today
 from pytest_dynworkflow.journal.sealing import to_bytes, to_text
 from pytest_dynworkflow.journal.store import Journal
+from pytest_dynworkflow.model.digests import digest
 from pytest_dynworkflow.project.contents import MISSING
 
 # A chunk ends at an id that ends so: about one file in 256, wherever others are added or removed.
@@ -25,7 +25,7 @@ class Tree:
 
     @cached_property
     def id(self) -> str:
-        return _digest("".join(self._chunks).encode("ascii"))
+        return digest(*self._chunks)
 
     @cached_property
     def _chunks(self) -> dict[str, bytes]:
@@ -36,7 +36,7 @@ class Tree:
             if content.endswith(_LAST_OF_CHUNK):
                 groups.append([])
         chunks = [to_bytes("\0".join(group)) for group in groups if group]
-        return {_digest(chunk): chunk for chunk in chunks}
+        return {digest(chunk): chunk for chunk in chunks}
 
     def save(self, journal: Journal) -> None:
         if self._saved_in == journal.restarts or journal.read_only:
@@ -82,7 +82,3 @@ def _load(journal: Journal, name: str) -> bytes:
 def _entries(chunks: Iterable[bytes]) -> dict[str, str]:
     words = [word for chunk in chunks for word in to_text(chunk).split("\0")]
     return dict(zip(words[::2], words[1::2], strict=True))
-
-
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:32]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import posixpath
 import time
@@ -11,9 +10,9 @@ from pathlib import Path
 
 from pytest_dynworkflow.journal import clock
 from pytest_dynworkflow.journal.scopes import WHOLE, Scope, covers
-from pytest_dynworkflow.journal.sealing import to_bytes
 from pytest_dynworkflow.journal.trees import Tree
 from pytest_dynworkflow.journal.watcher import Watcher
+from pytest_dynworkflow.model.digests import digest
 from pytest_dynworkflow.project.contents import Stamp, stamp_of
 from pytest_dynworkflow.project.index import GENERATED_FOLDERS, INSTALLED_FOLDERS, is_environment
 from pytest_dynworkflow.project.tree import Project
@@ -59,12 +58,12 @@ class Unlisted:
     def _read(self, scope: Scope) -> tuple[str, int]:
         stamps = self._walk(scope)
         too_big = sum(stamp[2] for stamp in stamps.values()) > _MOST_BYTES_HASHED
-        digest = hashlib.sha256()
+        parts: list[str] = []
         for path, stamp in sorted(stamps.items()):
             on_disk = posixpath.join(self._project.root, path)
             content = stamp[1:3] if too_big else self._project.contents.read(on_disk)[0]
-            digest.update(to_bytes(f"{path}\0{content}\0"))
-        return digest.hexdigest()[:32], max(map(clock.touched_at, stamps.values()), default=0)
+            parts += path, str(content)
+        return digest(*parts), max(map(clock.touched_at, stamps.values()), default=0)
 
     def _walk(self, scope: Scope) -> dict[str, Stamp]:
         top = self._project.root / scope.folder

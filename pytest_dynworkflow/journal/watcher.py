@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from pytest_dynworkflow.journal import clock
-from pytest_dynworkflow.journal.database import today
+from pytest_dynworkflow.journal.database import is_journal, today
 from pytest_dynworkflow.journal.own_edits import OwnEdits, folders_above
 from pytest_dynworkflow.journal.scopes import Scope, first_covered
 from pytest_dynworkflow.journal.sealing import to_bytes, to_text
@@ -140,7 +140,9 @@ class Watcher:
         return [
             path
             for path, old, new in found
-            if self.counts(path) and not self._own.same("git", path, old, new, undone=undone)
+            if self.counts(path)
+            and not self._own.same("git", path, old, new, undone=undone)
+            and not is_journal(self._project.root / path)  # a shard's, fetched to be merged
         ]
 
     def _scan(self) -> Tree:

@@ -12,7 +12,7 @@ from pytest_dynworkflow.model.digests import digest
 from pytest_dynworkflow.model.errors import SetupError
 from pytest_dynworkflow.model.messages import Earlier, Feed
 from pytest_dynworkflow.model.run import ItemRecord, StepKind
-from pytest_dynworkflow.workflow.ids import Repeats, item_id, item_name
+from pytest_dynworkflow.workflow.ids import Names, item_id, item_name
 from pytest_dynworkflow.workflow.limits import MAX_ITEMS, MAX_RUN_RESULT_BYTES
 from pytest_dynworkflow.workflow.results import LACKING
 
@@ -44,7 +44,6 @@ class Stage:
     opened: bool = False
     """Every step that it needs has ended, so its items may start."""
     ended: bool = False
-    repeats: Repeats = field(default_factory=Repeats)
     contested: defaultdict[str, list[_Result]] = field(default_factory=lambda: defaultdict(list))
     """By id, the inputs that are named only once the source has ended."""
 
@@ -156,6 +155,7 @@ class Graph:
         self.records: dict[str, ItemRecord] = {}
         self.earlier_parents: Mapping[str, str | None] = {}
         """Which item each one was made from in earlier runs."""
+        self._names: dict[Stage, Names] = {}
         self._result_bytes = 0
 
     def add(
@@ -182,6 +182,8 @@ class Graph:
     def start(self) -> list[Node]:
         """The items that wait for nothing."""
         for stage in self.stages:
+            if stage.source is not None:
+                self._names[stage] = Names(stage.name, stage.variants[0], self.earlier_parents)
             if stage.kind == "rounds":
                 for variant in range(len(stage.variants)):
                     self._add_round(stage, variant, None)
@@ -233,32 +235,25 @@ class Graph:
         self._check_room(stage, len(parent.record.results) * len(stage.variants))
         for place, value in enumerate(parent.record.results):
             id, result = item_id(value), _Result(parent, place, value)
-            if self._earlier_parent(stage, id) in (None, parent.record.name):
-                yield from self._add_children(stage, stage.repeats.unique(id), result)
+            if unique := self._names[stage].claim(id, parent.record.name):
+                yield from self._add_children(stage, unique, result)
             else:
                 stage.contested[id].append(result)
 
     def _name_contested(self, stage: Stage) -> list[Node]:
-        """Equal results of several items keep the names, and so the answers, that they had."""
+        """A result that now comes from another item takes over its name, and so its answers."""
+        if stage.source is None or not stage.contested:
+            return []
+        # Those that gave no results this time may well give the same ones again.
+        absent = {node.record.name for node in stage.source.nodes if node.record.status in LACKING}
         made: list[Node] = []
         for id, results in stage.contested.items():
-            free: defaultdict[str | None, list[str]] = defaultdict(list)
-            for unique in reversed([stage.repeats.unique(id) for _ in results]):
-                free[self._earlier_parent(stage, unique)].append(unique)
-            nameless = []
-            for result in sorted(results, key=lambda result: result.parent.order):
-                if own := free[result.parent.record.name]:
-                    made += self._add_children(stage, own.pop(), result)
-                else:
-                    nameless.append(result)
-            left = sorted(unique for ids in free.values() for unique in ids)
-            for unique, result in zip(left, nameless, strict=True):
+            results.sort(key=lambda result: (result.parent.order, result.place))
+            ids = self._names[stage].inherit(id, len(results), absent)
+            for unique, result in zip(ids, results, strict=True):
                 made += self._add_children(stage, unique, result)
         stage.contested.clear()
         return made
-
-    def _earlier_parent(self, stage: Stage, id: str) -> str | None:
-        return self.earlier_parents.get(item_name(stage.name, id, stage.variants[0]))
 
     def _add_children(self, stage: Stage, id: str, result: _Result) -> list[Node]:
         parent, place, value = result

@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Container, Mapping, Sequence
 
 from pytest_dynworkflow.model.digests import digest
 
@@ -12,6 +12,7 @@ _MAX_LABEL = 60
 _LABEL_KEYS = ("id", "key", "name", "path", "file", "url", "title")
 # pytest splits node ids at `::`, `*` stands for items yet to be made, and `~` counts repeats.
 _AWKWARD = re.compile(r"::|^\*$|~\d+$|^\s|\s$|##\[")
+_NUMBERED = re.compile(r"(.+?)(?:~(\d+))?")
 
 
 def item_id(value: str) -> str:
@@ -56,8 +57,60 @@ class Repeats:
 
     def unique(self, id: str) -> str:
         self._seen[id] += 1
-        count = self._seen[id]
-        return id if count == 1 else f"{id}~{count}"
+        return _numbered(id, self._seen[id])
+
+
+class Names:
+    """The same for results of another step, which arrive in any order.
+
+    Equal results have one set of ids, whatever the order. Each id then stays with the parent that
+    had it, because answers and landed edits go by it.
+    """
+
+    def __init__(self, step: str, variant: str, earlier_parents: Mapping[str, str | None]) -> None:
+        start, _, end = item_name(step, "\0", variant).partition("\0")
+        self._unclaimed: defaultdict[str, dict[str | None, list[int]]] = defaultdict(dict)
+        self._used: set[tuple[str, int]] = set()
+        self._highest: Counter[str] = Counter()
+        earlier = [
+            (_NUMBERED.fullmatch(name[len(start) : -len(end)]), parent)
+            for name, parent in earlier_parents.items()
+            if name.startswith(start) and name.endswith(end)
+        ]
+        found = [(int(match[2] or 1), match[1], parent) for match, parent in earlier if match]
+        for number, id, parent in sorted(found, key=lambda entry: -entry[0]):
+            self._unclaimed[id].setdefault(parent, []).append(number)
+            self._used.add((id, number))
+
+    def claim(self, id: str, parent: str | None) -> str | None:
+        """None while another parent's id may yet turn out to be spare."""
+        owners = self._unclaimed.get(id)
+        if not owners:
+            return self._new(id)
+        if parent not in owners:
+            return None
+        number = owners[parent].pop()
+        if not owners[parent]:
+            del owners[parent]
+        return _numbered(id, number)
+
+    def inherit(self, id: str, count: int, reserved: Container[str | None]) -> list[str]:
+        """Once every parent has ended: the spare ids, lowest first, and then new ones."""
+        owners = self._unclaimed.pop(id)
+        spare = sorted(n for owner in owners if owner not in reserved for n in owners[owner])
+        ids = [_numbered(id, number) for number in spare[:count]]
+        return ids + [self._new(id) for _ in range(count - len(ids))]
+
+    def _new(self, id: str) -> str:
+        number = self._highest[id] + 1
+        while (id, number) in self._used:
+            number += 1
+        self._highest[id] = number
+        return _numbered(id, number)
+
+
+def _numbered(id: str, number: int) -> str:
+    return id if number == 1 else f"{id}~{number}"
 
 
 def _key(value: str) -> str | int | None:

@@ -83,7 +83,7 @@ def param(name: str, default: Any, *, choices: Sequence[Any] = ()) -> Any:
     """
     scope = current_scope()
     value = _parsed(name, scope.settings[name], default) if name in scope.settings else default
-    if choices and value not in choices:
+    if choices and value is not None and value not in choices:
         valid = ", ".join(map(str, choices))
         raise SetupError(f"--wf-set {name}={value}: choose from {valid}")
     scope.params[name] = value

@@ -297,3 +297,92 @@ def test_lf_finishes_a_fresh_run_that_was_cut_off_and_a_plain_run_does_not(revie
     assert (review.run("--wf-fresh", "--wf-max-calls=2").ret, review.new_calls()) == (2, 2)
     for arguments in ((), ("--lf",)):
         assert (review.run(*arguments).ret, review.new_calls()) == (0, 0)
+
+
+@pytest.mark.parametrize("killed", [1, 2], ids=["in the item", "at the landing"])
+def test_a_check_that_is_killed_costs_no_answer(sandbox, killed):
+    runs = sandbox.flag("runs")
+    sandbox.workflow(f"""
+        @once
+        def edit(agent, workspace):
+            agent("a", "append notes line", may_write="notes")
+            script = 'echo >> "$0"; test $(wc -l < "$0") != {killed} || kill -9 $$'
+            workspace.verify(["sh", "-c", script, "{runs}"])
+            (workspace.path / "after the check").touch()
+    """)
+    assert (sandbox.run().ret, sandbox.new_calls()) == (1, 1)
+    assert (sandbox.run("--lf").ret, sandbox.new_calls()) == (0, 0)
+    assert sandbox.read("notes") == "line\n"
+
+
+def test_a_gate_that_lacked_an_answer_or_an_input_keeps_the_answers_it_had(sandbox):
+    sandbox.workflow("""
+        from contextlib import suppress
+
+        @once
+        def vote(agent):
+            votes = [agent("a", "say one")]
+            with suppress(Exception):
+                votes.append(agent("a", "first once exit 1\\nsay two"))
+            assert len(votes) == 2
+
+        @gather(votes=vote)
+        def gate(votes, agent):
+            agent("a", "say summary")
+            assert not votes.missing
+    """)
+    assert (sandbox.run().ret, sandbox.new_calls()) == (1, 3)
+    assert (sandbox.run("--lf").ret, sandbox.new_calls()) == (0, 1)
+
+
+def test_lf_asks_afresh_once_for_a_gate_however_often_it_is_cut_off(sandbox):
+    sandbox.workflow("""
+        @once
+        def gated(agent):
+            answers = [agent("a", f"say {n}\\nif mended say good") for n in range(3)]
+            assert all("good" in answer for answer in answers)
+    """)
+    assert (sandbox.run().ret, sandbox.new_calls()) == (1, 3)
+    sandbox.flag("mended").touch()
+    sandbox.run("--lf", "--wf-plan").stdout.fnmatch_lines(["0 answers would replay"])
+    assert (sandbox.run("--lf", "--wf-max-calls=1").ret, sandbox.new_calls()) == (2, 1)
+    assert (sandbox.run("--lf").ret, sandbox.new_calls()) == (0, 2)
+
+
+def test_an_edit_that_is_asked_again_replaces_its_landing_until_that_is_committed(sandbox):
+    sandbox.write("log", "")
+    sandbox.workflow("""
+        @once
+        def edit(agent):
+            agent("a", "append log line\\nif more append log more", may_write="log")
+    """)
+    sandbox.commit()
+    sandbox.run()
+    sandbox.write("notes", "new")
+    assert (sandbox.run("--lf").ret, sandbox.new_calls(), sandbox.read("log")) == (0, 2, "line\n")
+    sandbox.flag("more").touch()
+    sandbox.write("notes", "newer")
+    for calls in (1, 0):
+        assert (sandbox.run().ret, sandbox.new_calls()) == (0, calls)
+        assert sandbox.read("log") == "line\nmore\n"
+    sandbox.flag("more").unlink()
+    sandbox.write("notes", "newest")
+    sandbox.commit()
+    assert (sandbox.run().ret, sandbox.read("log")) == (0, "line\nmore\nline\n")
+
+
+def test_an_item_keeps_its_name_and_its_edit_when_an_equal_one_is_gone(sandbox):
+    sandbox.workflow("""
+        @each(n=param("ns", [1, 2]))
+        def first(n, agent):
+            agent("a", f"write first-{n} x", may_write="*", inputs=[])
+            return "same"
+
+        @each(word=first)
+        def second(word, agent):
+            agent("a", "append log line", may_write="log", inputs=[])
+    """)
+    assert (sandbox.run().ret, sandbox.new_calls()) == (0, 4)
+    for arguments in (["--wf-set=ns=2"], []):
+        assert (sandbox.run(*arguments).ret, sandbox.new_calls()) == (0, 0)
+        assert sandbox.read("log") == "line\nline\n"

@@ -254,7 +254,8 @@ def test_files_are_found_from_a_subfolder_without_an_ini_file(sandbox, monkeypat
 
 def test_params_are_typed(sandbox):
     sandbox.workflow("""
-        GIVEN = [param("n", 1), param("on", False), param("globs", ["a"]), param("name", None)]
+        NAME = param("name", None, choices=["x"])
+        GIVEN = [param("n", 1), param("on", False), param("globs", ["a"]), NAME]
 
         @once
         def show():

@@ -197,7 +197,9 @@ class Trial:
 
     def _kill_worker(self, process):
         controller = psutil.Process(process.pid)
-        if workers := [p for p in controller.children() if p.cmdline() == controller.cmdline()]:
+        # Workers are children of a forked parent. A command that is just starting looks like one.
+        family = controller.children(recursive=True)
+        if workers := [p for p in family if p.cmdline() == controller.cmdline()]:
             self.chance.choice(workers).kill()
             return "worker killed"
         return None

@@ -14,7 +14,7 @@ from pytest_dynworkflow.model.calls import UNTRACED, Usage
 from pytest_dynworkflow.project.tree import Project
 
 JOURNAL = ".pytest_cache/journal.sqlite"
-PASSED = Kept("passed", None, "parent", 1.5, [Usage(1, 2, 3, 0.5)], '{"results": []}')
+PASSED = Kept("passed", False, "parent", 1.5, [Usage(1, 2, 3, 0.5)], '{"results": []}')
 
 
 def key(item="item", **parts):
@@ -32,7 +32,7 @@ def run(root, **options):
         journal.close()
 
 
-def ask(memory, item="item", trace=UNTRACED, *, text="answer", during=None, fresh=False, **watch):
+def ask(memory, item="item", trace=UNTRACED, *, text="answer", during=None, fresh=None, **watch):
     """Returns why the call was paid for, or "" when it was replayed."""
     lookup = memory.look_up(key(item), Watch(**watch), fresh=fresh)
     if lookup.answer is None:

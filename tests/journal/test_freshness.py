@@ -1,6 +1,7 @@
 import os
 import shutil
 import time
+from dataclasses import replace
 
 import pytest
 
@@ -90,9 +91,11 @@ def test_switching_back_to_a_branch_hits(root):
 def test_a_fresh_answer_supersedes_only_once_it_has_arrived(root):
     ask_once(root, trace=Trace(), text="old")
     with run(root) as memory:
-        assert memory.look_up(key(), Watch(), fresh=True).why == "asked afresh"
+        now = memory.now()
+        assert memory.look_up(key(), Watch(), fresh=lambda call: now).why == "asked afresh"
         assert memory.look_up(key(), Watch()).answer.text == "old"
-        ask(memory, trace=Trace(["a.py"]), text="new", fresh=True)
+        ask(memory, trace=Trace(["a.py"]), text="new", fresh=lambda call: now)
+        assert ask(memory, fresh=lambda call: now) == ""
         assert memory.look_up(key(), Watch()).answer.text == "new"
     assert ask_once(write(root, {"a.py": "other"})) == "a.py changed"
 
@@ -223,11 +226,12 @@ def test_items_are_carried_while_their_grounds_hold(root):
         assert carried() == left
 
 
-def test_an_item_that_has_begun_again_is_not_finished(root):
+def test_an_item_that_has_got_a_new_answer_is_not_finished(root):
     with run(root) as memory:
         memory.keep_item("item", "s", PASSED, [], False)
         memory.begin_item("item")
-        memory.begin_item("first")
+        ask(memory)
+        memory.begin_item("first", "parent")
         memory.record(memory.look_up(key("first"), Watch()).ticket, Answer("x"), UNTRACED)
     with run(root) as memory:
         kept = memory.kept_items()
@@ -237,6 +241,25 @@ def test_an_item_that_has_begun_again_is_not_finished(root):
         assert (kept["item"].parent, kept["item"].seconds) == ("parent", 1.5)
         assert memory.carry("item", "s") is None
         assert memory.answers_holding("first") == (1, 1)
+
+
+def test_a_rerun_that_ends_the_same_writes_nothing(root):
+    def written(kept):
+        with run(root) as memory:
+            connection = memory._journal._connection
+            memory.begin_item("item", "parent")
+            ask(memory, inputs=["a.py"], trace=Trace())
+            memory.keep_item("item", "s", kept, [], False)
+            memory.close()
+            return connection.total_changes
+
+    assert written(PASSED) > 0
+    assert [written(kept) for kept in (PASSED, replace(PASSED, status="failed"))] == [0, 1]
+
+
+def test_another_journal_in_the_project_is_no_change(root):
+    ask_once(root)
+    assert ask_once(write(root, {"fetched/shard-2": (root / JOURNAL).read_bytes()})) == ""
 
 
 def test_a_placeholder_does_not_hide_that_a_folder_is_ignored(root):

@@ -76,7 +76,7 @@ def test_damage_that_shows_during_a_run_costs_only_what_it_hit(root):
     with closing(Journal.open(root / JOURNAL)) as journal:
         memory = Memory(journal, Project(root), "flow.py", [])
         assert not journal.notices
-        memory.begin_item("item")
+        memory.begin_item("item", "parent")
         assert "set aside" in journal.notices[0]
         assert ask(memory) == ""
     assert len(on_disk(root)) == 2
@@ -131,7 +131,7 @@ def test_secrets_are_restored_but_never_stored(root, monkeypatch):
     secret = 'hunter2"hunter2é'
     monkeypatch.setenv("SERVICE_TOKEN", secret)
     answer = Answer(f"{secret} {json.dumps(secret)}", edit=Edit(secret.encode()), denied=[secret])
-    kept = Kept("passed", None, secret, 0, [], json.dumps(json.dumps(secret)))
+    kept = Kept("passed", False, secret, 0, [], json.dumps(json.dumps(secret)))
     with closing(Journal.open(root / JOURNAL)) as journal:
         memory = Memory(journal, Project(root), "flow.py", [])
         memory.record(memory.look_up(key(), Watch([], [])).ticket, answer, Trace())
