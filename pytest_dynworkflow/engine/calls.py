@@ -55,7 +55,7 @@ class Calls:
         self._threads = ThreadPoolExecutor(_MAX_WARM_CALLS, "dynworkflow-call")
         self._unkept: list[Callable[[], None]] = []
 
-    def open(self, task: Task, flow: Flow, opening: OpenCall, fresh: bool) -> Turn | Future[Turn]:
+    def open(self, task: Task, flow: Flow, opening: OpenCall) -> Turn | Future[Turn]:
         assert task.node is not None
         item, info = task.node.record, opening.choices[0].info
         record = CallRecord(
@@ -65,13 +65,17 @@ class Calls:
         item.calls.append(record)
         flow.run.agents.setdefault(opening.role, info)
         key = ranked(task, replace(opening.key, agent=opening.choices[0].identity), opening.branch)
+        fresh = flow.asks_afresh(task.node)
         for choice in opening.choices:
             own_key = replace(key, agent=choice.identity) if call.lookups else key
             call.lookups.append(flow.memory.look_up(own_key, opening.watch, fresh=fresh))
-        for choice, lookup in zip(opening.choices, call.lookups, strict=True):
-            if lookup.answer is not None:
-                record.agent, record.model = choice.info.name, choice.info.model
-                return self._replay(call, lookup.answer)
+        # The newest, since a fallback may have given the answer that was asked afresh.
+        lookup, choice = max(
+            zip(call.lookups, opening.choices, strict=True), key=lambda pair: pair[0].made
+        )
+        if lookup.answer is not None:
+            record.agent, record.model = choice.info.name, choice.info.model
+            return self._replay(call, lookup.answer)
         record.why, task.why = task.why or call.lookups[0].why, ""
         return Turn(record.number) if opening.replay_only else self._request(call, again=False)
 

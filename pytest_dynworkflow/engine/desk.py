@@ -93,7 +93,7 @@ class Desk:
         item = node.record
         match message:
             case messages.OpenCall():
-                return self.calls.open(task, flow, message, flow.asks_afresh(node))
+                return self.calls.open(task, flow, message)
             case messages.TakeMachine():
                 flow.memory.observe()
                 return self._take_machine(task, message.alone)

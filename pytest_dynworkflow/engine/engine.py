@@ -93,8 +93,6 @@ class Engine:
             self._enqueue(Task(nodeid))
         for flow in self.flows:
             flow.folder.heartbeat()
-            for notice in flow.repair():
-                flow.notice(notice)
             self._offer(flow, flow.graph.start())
 
     def next_job(self, worker: str, *, remote: bool) -> tuple[Task, Job]:

@@ -26,7 +26,6 @@ from pytest_dynworkflow.project.tree import Project
 from pytest_dynworkflow.reports.folder import RunFolder
 from pytest_dynworkflow.workflow.graph import Graph, Node, Stage
 from pytest_dynworkflow.workflow.ids import item_name
-from pytest_dynworkflow.workspaces.records import Records
 
 if TYPE_CHECKING:
     from pytest_dynworkflow.workspaces.lander import Lander
@@ -115,10 +114,6 @@ class Flow:
     @property
     def edits(self) -> bool:
         return "lander" in vars(self)
-
-    def repair(self) -> list[str]:
-        """Mend a landing that an earlier run left half done."""
-        return self.lander.repair() if Records(self._project.root).pending() else []
 
     def notice(self, text: str) -> None:
         if text not in self.run.notices:

@@ -45,6 +45,8 @@ class Lookup:
     why: str
     """Why there is no answer. Empty when there is one."""
     ticket: Ticket
+    made: int = 0
+    """When the answer was stored."""
 
 
 @dataclass(slots=True)
@@ -116,7 +118,9 @@ class Memory:
             if watch.since is not None:
                 start = Start(int(watch.since * 1e9), int(watch.since * 1e9))
             ticket = Ticket(key, outset, start, watch.since is not None, unwanted)
-            return Lookup(None if stored is None else stored.answer, why, ticket)
+            if stored is None:
+                return Lookup(None, why, ticket)
+            return Lookup(stored.answer, "", ticket, stored.row[2])
 
     def record(self, ticket: Ticket, answer: Answer, trace: Trace) -> None:
         """Once this returns, a kill cannot lose the answer. Raises JournalFailed on a full disk."""

@@ -386,3 +386,16 @@ def test_an_item_keeps_its_name_and_its_edit_when_an_equal_one_is_gone(sandbox):
     for arguments in (["--wf-set=ns=2"], []):
         assert (sandbox.run(*arguments).ret, sandbox.new_calls()) == (0, 0)
         assert sandbox.read("log") == "line\nline\n"
+
+
+def test_a_fresh_answer_from_a_fallback_hides_the_first_agents_old_one(sandbox):
+    prompt = "if spent complain You've hit your usage limit\\nunique"
+    spare = {"preset": "fake", "options": {"rules": []}}
+    sandbox.agents(default={"command": sandbox.command, "fallback": "spare"}, spare=spare)
+    sandbox.workflow(f'@once\ndef ask(agent): return agent("a", "{prompt}")')
+    results = []
+    for arguments in ((), ("--wf-fresh",), ()):
+        assert sandbox.run(*arguments).ret == 0
+        results.append(sandbox.items()["ask"]["results"])
+        sandbox.flag("spent").touch()
+    assert results[0] != results[1] == results[2]
