@@ -35,8 +35,12 @@ def test_a_step_that_never_ends_fails_alone(sandbox):
         @once
         def reports(report):
             while True:
-                report.findings([])
                 report.markdown("x" * 10_000_000)
+
+        @once
+        def logs(report):
+            while True:
+                report.log("more")
 
         @once
         def fine(): ...
@@ -49,6 +53,7 @@ def test_a_step_that_never_ends_fails_alone(sandbox):
         "endless[large]": "over 64 MB",
         "talks": "limit of 64 MB",
         "prints": "output limit",
+        "logs": "over 100,000 calls, commands and report entries",
         "reports": "over 64 MB to the report",
     }.items():
         assert words in reasons[name]
