@@ -15,7 +15,8 @@ _SECTIONS = {".cfg": "[tool:pytest]", ".toml": "[tool.pytest.ini_options]"}
 
 
 def check_ini(config: pytest.Config, ours: Collection[str]) -> None:
-    keys = pytest_internals.ini_keys(config)
+    overrides = {text.partition("=")[0] for text in config.option.override_ini or ()}
+    keys = pytest_internals.ini_keys(config) | overrides  # pytest 8 keeps the two apart
     for key in sorted(key for key in keys if not _is_declared(config, key)):
         meant = _meant_by(key, ours)
         if meant or re.match(r"(?i)-*(wf|dynworkflow)[-_.]", key):
