@@ -22,12 +22,13 @@ from typing import NoReturn
 
 import pytest
 
+from pytest_dynworkflow.agents.environment import child_environment
 from pytest_dynworkflow.agents.roster import Roster
 from pytest_dynworkflow.glue import pytest_internals
 from pytest_dynworkflow.glue.collection import Collection
 from pytest_dynworkflow.glue.crew import Link
 from pytest_dynworkflow.glue.inbox import Inbox
-from pytest_dynworkflow.glue.worker import RemoteLine, serve
+from pytest_dynworkflow.glue.worker import Worker
 from pytest_dynworkflow.glue.xdist_workers import node_like, pose_as_xdist_worker
 from pytest_dynworkflow.model.errors import SetupError
 from pytest_dynworkflow.model.messages import Hello
@@ -103,8 +104,6 @@ class ForkLauncher:
         self._temporary = pytest_internals.base_temporary_folder(session.config, collection.items)
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         start_guard()
-        for name in {name for collected in collection.workflows for name in collected.fixtures}:
-            import_module(f"pytest_dynworkflow.fixtures.{name}")  # once, and not in each worker
         sys.stdout.flush()
         sys.stderr.flush()
         # The collector would otherwise write to every page, and so copy it into each worker.
@@ -153,6 +152,7 @@ class ForkLauncher:
     def _be_parent(self, control: socket.socket) -> None:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, _ignore)
+        worker = self._prepare()
         workers: dict[str, int] = {}
         try:
             while True:
@@ -168,7 +168,7 @@ class ForkLauncher:
                     workers[id] = os.fork()
                     if not workers[id]:
                         control.close()
-                        _exit_after(lambda: self._be_worker(id, connection))  # noqa: B023
+                        _exit_after(lambda: self._be_worker(worker, id, connection))  # noqa: B023
         finally:
             # Workers are reaped only here, so that none of these ids can have been reused.
             for pid in workers.values():
@@ -176,16 +176,24 @@ class ForkLauncher:
             for pid in workers.values():
                 os.waitpid(pid, 0)
 
-    def _be_worker(self, id: str, connection: socket.socket) -> None:
+    def _prepare(self) -> Worker:
+        """What is done here is done once, and its memory is shared."""
+        for name in {name for each in self._collection.workflows for name in each.fixtures}:
+            import_module(f"pytest_dynworkflow.fixtures.{name}")
+        for spec in self._roster.entries.values():
+            child_environment(spec)  # compiles its patterns
+        worker = Worker(self._session, self._collection, self._roster, remote=False)
+        gc.set_threshold(_WORKER_ALLOCATIONS_PER_COLLECTION)
+        gc.freeze()
+        return worker
+
+    def _be_worker(self, worker: Worker, id: str, connection: socket.socket) -> None:
         config = self._session.config
         adopt_guard(id)
-        gc.set_threshold(_WORKER_ALLOCATIONS_PER_COLLECTION)
         pytest_internals.become_worker(config, self._temporary, id)
         pose_as_xdist_worker(config, id, self._count, self._run)
-        lines = _Lines(connection)
         with suppress(EOFError, ConnectionError):  # the controller is gone
-            line = RemoteLine(lines.send, lines.receive)
-            serve(self._session, self._collection, self._roster, line, Hello())
+            worker.serve(_Lines(connection), Hello())
 
 
 def _ignore(number: int, frame: types.FrameType | None) -> None:

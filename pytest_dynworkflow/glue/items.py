@@ -53,6 +53,10 @@ class StepItem(pytest.Function):
         finally:
             end.ends_loop = any(isinstance(a, History) and a.stopped for a in arguments.values())
 
+    @functools.cached_property
+    def location(self) -> tuple[str, int | None, str]:
+        return (*self.definition.templates[0].location[:2], self.name)
+
     def reportinfo(self) -> tuple[os.PathLike[str] | str, int | None, str]:
         return (*self.definition.place, self.name)
 

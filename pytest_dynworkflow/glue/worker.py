@@ -7,7 +7,7 @@ import signal
 import threading
 from collections import deque
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import pytest
 
@@ -26,12 +26,18 @@ UNASKED = 0
 ERRORS: dict[str, type[BaseException]] = {e.__name__: e for e in (SetupError, CutOff, ItemError)}
 
 
+class Connection(Protocol):
+    def send(self, text: str, /) -> None: ...
+
+    def receive(self) -> str: ...
+
+
 class RemoteLine:
     """Whichever thread waits for a reply reads for all, so a lone caller needs no second thread."""
 
-    def __init__(self, send: Callable[[str], None], receive: Callable[[], str]) -> None:
-        self._send = send
-        self._receive = receive
+    connection: Connection
+
+    def __init__(self) -> None:
         self._numbers = itertools.count(1)
         self._sending = threading.Lock()
         self._arrived = threading.Condition()
@@ -60,7 +66,7 @@ class RemoteLine:
     def _write(self, number: int, message: object) -> None:
         text = wire.encode([number, message])
         with self._sending:
-            self._send(text)
+            self.connection.send(text)
 
     def _read_until(self, here: Callable[[], bool]) -> None:
         while True:
@@ -70,7 +76,7 @@ class RemoteLine:
                     return
                 self._reading = True
             try:
-                number, value, error = wire.decode(self._receive())
+                number, value, error = wire.decode(self.connection.receive())
                 if number == UNASKED:
                     self._jobs.append(value)
                 else:
@@ -81,36 +87,38 @@ class RemoteLine:
                     self._arrived.notify_all()
 
 
-class _Relay:
-    """Catches the reports of ordinary tests, which pytest's own protocol logs."""
+class Worker:
+    """A pytest plugin. One that is made before a fork serves in each copy, at no further cost."""
 
-    def __init__(self, runner: ItemRunner) -> None:
-        self._runner = runner
+    def __init__(
+        self, session: pytest.Session, collection: Collection, roster: Roster, *, remote: bool
+    ) -> None:
+        self._config = session.config
+        self._line = RemoteLine()
+        station = Station(collection.scope.project, roster, self._line, remote)
+        self._runner = ItemRunner(session, collection, station)
+        self._config.pluginmanager.register(self)
+        self._config.option.maxfail = 0  # the controller counts
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        """Catches the reports of ordinary tests, which pytest's own protocol logs."""
         self._runner.reports.append(report)
 
+    def serve(self, connection: Connection, hello: Hello) -> None:
+        config, line, runner = self._config, self._line, self._runner
+        line.connection = connection
+        signal.signal(signal.SIGINT, runner.interrupt)
+        signal.signal(signal.SIGTERM, runner.interrupt)
+        try:
+            line.tell(hello)
+            while (job := line.next_job()) is not None:
+                end = runner.run(job)
+                line.tell(Done(end, pack(config, runner.reports)))
+        finally:
+            runner.close()
+        line.tell(Done(ItemEnd(), pack(config, runner.reports)))
 
-def serve(
-    session: pytest.Session,
-    collection: Collection,
-    roster: Roster,
-    line: RemoteLine,
-    hello: Hello,
-) -> None:
-    config = session.config
-    station = Station(collection.scope.project, roster, line, remote=hello.checkout is not None)
-    runner = ItemRunner(session, collection, station)
-    config.pluginmanager.register(_Relay(runner))
-    config.option.maxfail = 0  # the controller counts
-    signal.signal(signal.SIGINT, runner.interrupt)
-    signal.signal(signal.SIGTERM, runner.interrupt)
 
-    try:
-        line.tell(hello)
-        while (job := line.next_job()) is not None:
-            end = runner.run(job)
-            line.tell(Done(end, pack(config, runner.reports)))
-    finally:
-        runner.close()
-    line.tell(Done(ItemEnd(), pack(config, runner.reports)))
+def refuse(connection: Connection, reason: str) -> None:
+    """In place of serving."""
+    connection.send(wire.encode([UNASKED, Hello(reason)]))

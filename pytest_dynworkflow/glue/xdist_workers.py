@@ -211,11 +211,10 @@ class XdistWorker:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         from pytest_dynworkflow.agents.roster import Roster
-        from pytest_dynworkflow.glue.worker import RemoteLine, serve
+        from pytest_dynworkflow.glue.worker import Worker, refuse
         from pytest_dynworkflow.model.messages import Hello
 
         config = session.config
-        line = RemoteLine(self._channel.send, self._channel.receive)
         try:
             root = self._targets.root
             roster = Roster.load(root, options.agents_file(config), options.agent_override(config))
@@ -223,13 +222,14 @@ class XdistWorker:
         except WorkflowError as error:
             self._errors.append(str(error))
         if self._errors:
-            line.tell(Hello(self._errors[0]))
+            refuse(self._channel, self._errors[0])
             return True
         # Also called when the controller dies, which must not leave an agent running.
         self._alarm.setcallback(lambda _: _interrupt_main_thread(), endmarker=None)
         _stop_relaying_reports(config)
+        worker = Worker(session, self._collection, roster, remote=self._remote)
         with suppress(EOFError, OSError):
-            serve(session, self._collection, roster, line, Hello(checkout=checkout))
+            worker.serve(self._channel, Hello(checkout=checkout))
         return True
 
 

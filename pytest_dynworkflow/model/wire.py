@@ -3,6 +3,7 @@
 import base64
 import dataclasses
 import json
+from operator import attrgetter
 from typing import Any
 
 from pytest_dynworkflow.model import answers, bases, calls, edits, messages, run
@@ -18,12 +19,12 @@ _CLASSES = {
 _FIELDS: dict[type, list[str]] = {
     cls: [field.name for field in dataclasses.fields(cls)] for cls in _CLASSES.values()
 }
+_GETTERS = {cls: attrgetter("__class__.__name__", *names) for cls, names in _FIELDS.items()}
 
 
 def _plain(value: object) -> object:
-    names = _FIELDS.get(type(value))
-    if names is not None:
-        return {_TAG: [type(value).__name__, *[getattr(value, name) for name in names]]}
+    if getter := _GETTERS.get(type(value)):
+        return {_TAG: getter(value)}
     if isinstance(value, bytes):
         return {_TAG: ["bytes", base64.b64encode(value).decode("ascii")]}
     return str(value)  # such as an object given to record_property
