@@ -18,6 +18,7 @@ PEERS = Path(__file__).parent / "peers"
 PYTEST = [sys.executable, "-m", "pytest", "-q"]
 OURS = [*PYTEST, "workflows/flow.py", "--wf-max-calls=1000000"]
 STOCK = [*PYTEST, "-p", "no:dynworkflow", "test_stock.py"]
+RUN_ONCE_SECONDS = 30
 
 
 @dataclass
@@ -25,6 +26,8 @@ class Measured:
     seconds: float
     tree_mb: float = 0.0
     """Peak PSS of all its processes."""
+    python_mb: float = 0.0
+    """The same without the agents."""
     first_mb: float = 0.0
     """Peak RSS of the process that was started."""
 
@@ -52,13 +55,16 @@ def run(command, cwd, *, env=None, memory=False, limit=None):
 
 
 def _sample(process, peak):
-    total = 0
+    total = python = 0
     with suppress(psutil.Error):
         peak.first_mb = max(peak.first_mb, process.memory_info().rss / 2**20)
         for each in (process, *process.children(recursive=True)):
             with suppress(psutil.Error):
-                total += each.memory_full_info().pss
+                size = each.memory_full_info().pss
+                total += size
+                python += size * each.name().startswith("python")
     peak.tree_mb = max(peak.tree_mb, total / 2**20)
+    peak.python_mb = max(peak.python_mb, python / 2**20)
 
 
 def side_by_side(contenders, repeats):
@@ -66,7 +72,7 @@ def side_by_side(contenders, repeats):
     times = {name: [] for name in contenders}
     for _ in range(repeats):
         for name, contender in contenders.items():
-            if float("inf") not in times[name]:
+            if max(times[name], default=0) < RUN_ONCE_SECONDS:
                 times[name].append(contender().seconds)
     return {name: statistics.median_high(seconds) for name, seconds in times.items()}
 

@@ -4,7 +4,9 @@ import json
 import shlex
 import shutil
 import sys
-from contextlib import closing, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 
 from benchmarks.measure import OURS, PEERS, Repository, cells, run, side_by_side
 from pytest_dynworkflow.agents import catalog
@@ -15,6 +17,7 @@ from pytest_dynworkflow.processes.cancel import Cancel
 from tests.support.cli_homes import CLIS, WARM_CLIS, prepare
 from tests.support.model_server import ModelServer
 
+CALLS, WIDTH = 500, 8
 WORKFLOW = """
     from pytest_dynworkflow import each, files
 
@@ -84,6 +87,9 @@ class Contest:
         return measured
 
 
+SIDES = {"ours": Contest.ours, "xargs -P": Contest.xargs, "bare client": Contest.bare}
+
+
 @contextmanager
 def contest(cli, folder, calls, delay=0.0):
     with ModelServer([{"text": "ok"}]) as server, closing(catalog.preset_class(cli)()) as preset:
@@ -93,23 +99,23 @@ def contest(cli, folder, calls, delay=0.0):
         yield made
 
 
-def _race(folder, calls, delay):
-    for cli in WARM_CLIS:
-        with contest(cli, folder, calls, delay) as one:
-            contenders = {
-                "ours": lambda: one.ours(8),
-                "xargs -P": lambda: one.xargs(8),
-                "bare client": lambda: one.bare(8),
-            }
-            yield {"CLI": cli, **cells(side_by_side(contenders, 1))}
-
-
 def instant_model(folder):
-    return _race(folder, 500, 0.0)
+    for cli in WARM_CLIS:
+        with contest(cli, folder, CALLS) as one:
+            contenders = {name: partial(side, one, WIDTH) for name, side in SIDES.items()}
+            yield {"CLI": cli, **cells(side_by_side(contenders, 3))}
 
 
 def slow_model(folder):
-    return _race(folder, 32, 5.0)
+    """Each side takes over five minutes and mostly waits, so the three run at the same time."""
+    for cli in WARM_CLIS:
+        with ExitStack() as stack, ThreadPoolExecutor(len(SIDES)) as pool:
+            contests = [
+                stack.enter_context(contest(cli, folder / str(number), CALLS, delay=5.0))
+                for number in range(len(SIDES))
+            ]
+            times = pool.map(lambda side, one: side(one, WIDTH).seconds, SIDES.values(), contests)
+            yield {"CLI": cli, **cells(dict(zip(SIDES, times, strict=True)))}
 
 
 def memory(folder):

@@ -21,6 +21,7 @@ import os, subprocess, pytest
 def test_ask(file):
     assert subprocess.run({command!r}, input=f"src/{{file}}", capture_output=True, text=True).stdout
 """
+EMPTY = "import pytest\n@pytest.mark.parametrize('n', range({}))\ndef test_nothing(n): ..."
 INSTANT = ["cat"]
 SLEEPS_AS_TOLD = ["sh", "-c", 'read -r file; read -r time < "$file"; sleep "$time"; echo ok']
 LIMIT = 120
@@ -65,6 +66,8 @@ def instant_agent(folder):
 def rerun(folder):
     repository = _repository(folder, range(1_000), INSTANT)
     commands = {"ours": [*OURS, "-n8"], "ours, no -n": OURS, "LangGraph": _langgraph(8, INSTANT)}
+    (folder / "test_stock.py").write_text(EMPTY.format(1_000), encoding="utf-8")
+    commands["pytest, empty tests"] = STOCK
     for command in commands.values():
         run(command, folder)
     times = side_by_side({name: lambda c=c: run(c, folder) for name, c in commands.items()}, 7)
@@ -87,9 +90,8 @@ def heavy_tail(folder):
 
 
 def empty_items(folder):
-    test = "import pytest\n@pytest.mark.parametrize('n', range(8))\ndef test_nothing(n): ..."
     workflow = "from pytest_dynworkflow import each\n@each(n=range(8))\ndef nothing(n): ..."
-    Repository(folder, {"test_stock.py": test}, workflow)
+    Repository(folder, {"test_stock.py": EMPTY.format(8)}, workflow)
     commands = {"ours": [*OURS, "-n8"], "stock xdist": [*STOCK, "-n8"], "pytest, no -n": STOCK}
     times = side_by_side({name: lambda c=c: run(c, folder) for name, c in commands.items()}, 7)
     yield {"Items": 8, **cells(times)}
@@ -101,7 +103,7 @@ def wide(folder):
     peaks = {}
     for width in (8, 64):
         small = _repository(folder / str(width), [1] * (8 * width), SLEEPS_AS_TOLD)
-        peaks[width] = small.first_run([*OURS, f"-n{width}"], memory=True).tree_mb
+        peaks[width] = small.first_run([*OURS, f"-n{width}"], memory=True).python_mb
     further = f"{(peaks[64] - peaks[8]) / 56:.1f} MB"
     yield {
         "ideal": f"32 s ({32 / times['ours']:.2f}x)",
