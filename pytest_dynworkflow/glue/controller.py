@@ -26,6 +26,7 @@ class Controller:
         self._collection = Collection(config, targets)
         self._takeover = Takeover()
         self._notes: list[str] = []
+        config.add_cleanup(gc.unfreeze)  # comes after pytest's last collection
         if targets.with_steps:
             # Items and reports live to the end of the run, so most collections would free nothing.
             config.add_cleanup(functools.partial(gc.set_threshold, *gc.get_threshold()))

@@ -6,7 +6,7 @@ import gc
 import os
 import threading
 import time
-from collections.abc import Generator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -35,6 +35,7 @@ from pytest_dynworkflow.model.run import CallRecord, ItemRecord
 from pytest_dynworkflow.model.secrets import Mask, secret_variables
 from pytest_dynworkflow.processes.guard import inside_workflow, stop_guard
 from pytest_dynworkflow.reports.findings import check_baseline
+from pytest_dynworkflow.workflow.reads import unwatched
 
 _TICK_SECONDS = 0.25
 
@@ -118,15 +119,11 @@ class Running:
             flow.folder.finish()
             self._config.hook.pytest_dynworkflow_finished(run=run, folder=flow.folder.path)
 
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_unconfigure(self) -> Generator[None]:
-        """pytest now collects garbage five times, to flush out warnings about the last test."""
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_unconfigure(self) -> None:
+        """pytest now collects all garbage, to flush out warnings about the last test."""
         if not self._ordinary:
             gc.freeze()
-        try:
-            return (yield)
-        finally:
-            gc.unfreeze()
 
     def _run(self, session: pytest.Session) -> Engine:
         config, settings = self._config, self._settings
@@ -154,6 +151,9 @@ class Running:
             self._watch(stack, engine, view)
             self._provenance.start()
             stack.callback(self._provenance.close)
+            chores = stack.enter_context(ThreadPoolExecutor(1, "dynworkflow-history"))
+            for folder in folders:
+                chores.submit(unwatched()(folder.prune_history))
             loop = Loop(session, engine, reporter, inbox)
             if launcher is None:
                 station = Station(self._project, self._roster, LocalLine(engine, inbox))

@@ -159,6 +159,12 @@ class RunFolder:
                 (self.path / folder).mkdir(exist_ok=True)
         return self._write(f"{folder}/{_slug(self._mask(name))}", data) or ""
 
+    def prune_history(self) -> None:
+        """Slow after large runs, and safe to call from another thread."""
+        if self._usable:
+            with contextlib.suppress(OSError):  # also when there is no history
+                history.prune(self.path)
+
     def heartbeat(self) -> None:
         if self.overview is None and self._pace.due():
             self._write_status()

@@ -78,7 +78,12 @@ def archive(folder: Path) -> None:
     number = earlier[-1][0] + 1 if earlier else 1
     ended = time.strftime("%Y%m%d-%H%M%S", time.localtime(folder.stat().st_mtime))
     folder.rename(shelf / f"{number:06}-{ended}")
-    for _, old in earlier[: -(KEPT_RUNS - 1)]:
+
+
+def prune(folder: Path) -> None:
+    """Delete all but the latest runs in the history of `folder`, which the caller has claimed."""
+    shelf = folder.parent / HISTORY / folder.name
+    for _, old in earlier_runs(shelf)[:-KEPT_RUNS]:
         # A run whose patches cannot be rescued stays, and is tried again next time.
         with contextlib.suppress(OSError):
             if not old.is_symlink():

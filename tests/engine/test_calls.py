@@ -189,3 +189,29 @@ def test_a_plan_calls_nothing_and_changes_nothing(sandbox):
     result.stdout.fnmatch_lines(["agent for a: default*", "ask (@each): 12 items", "0 answers*"])
     assert not sandbox.folder().exists()
     assert not list(sandbox.root.rglob("journal*"))
+
+
+def test_items_that_wait_get_every_worker_whatever_the_cores(sandbox):
+    sandbox.write("conftest.py", "import os\nos.cpu_count = lambda: 1")
+    sandbox.workflow(f"""
+        import pathlib, time
+
+        @each(n=range(8))
+        def meet(n):
+            folder = pathlib.Path({str(sandbox.outside)!r})
+            (folder / f"here-{{n}}").touch()
+            deadline = time.monotonic() + 30
+            while len(list(folder.glob("here-*"))) < 8:
+                assert time.monotonic() < deadline
+                time.sleep(0.01)
+    """)
+    sandbox.run("-n8").assert_outcomes(passed=8)
+
+
+def test_a_run_deletes_the_oldest_run_folders(sandbox):
+    sandbox.workflow("@once\ndef nothing(): ...")
+    shelf = sandbox.folder(".history") / "flow"
+    for number in range(1, 13):
+        sandbox.write(shelf / f"{number:06}-20270101-000000" / "run.json", "{}")
+    sandbox.run().assert_outcomes(passed=1)
+    assert sorted(int(path.name[:6]) for path in shelf.iterdir()) == list(range(3, 13))

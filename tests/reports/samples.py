@@ -60,6 +60,7 @@ class Sample:
         )
         self.mask = Mask(secrets or {})
         self.folder = RunFolder(self.run, self.mask)
+        self.folder.prune_history()
         self.calls = 0
 
     def item(self, name, status="passed", **fields):
