@@ -25,6 +25,7 @@ from pytest_dynworkflow.agents.settings import (
     object_schema,
     one_of,
     shown,
+    without_repeats,
 )
 from pytest_dynworkflow.model.calls import AgentSpec
 from pytest_dynworkflow.model.errors import SetupError
@@ -141,15 +142,6 @@ def _read_json(file: Path) -> object:
         raise SetupError(f"{file} is nested too deeply") from error
     except ValueError as error:
         raise SetupError(f"{file}: {error}") from error
-
-
-def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """A JSON object. Raises ValueError where `json` would silently keep the last of two values."""
-    members: dict[str, Any] = {}
-    for name, value in pairs:
-        if members.setdefault(name, value) is not value and name != "//":
-            raise ValueError(f"the key {shown(name)} appears twice in one object; keep one")
-    return members
 
 
 def agent_from(name: str, entry: object, root: Path, where: str) -> AgentSpec:

@@ -7,7 +7,10 @@ from __future__ import annotations
 
 import json
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
+
+from pytest_dynworkflow.agents.extraction import InvalidAnswer, find_json
 
 Schema = dict[str, Any]
 
@@ -40,7 +43,7 @@ def with_schema(prompt: str, schema: Schema) -> str:
     )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class NativeForm:
     """A schema as one CLI takes it."""
 
@@ -49,17 +52,29 @@ class NativeForm:
     wrapped: bool
     strict: bool
 
+    @cached_property
+    def text(self) -> str:
+        return json.dumps(self.schema)
+
     def restore(self, text: str) -> str:
         """Turn an answer to `schema` into one to `original`. Other text is left for validation."""
+        if not (self.wrapped or self.strict):
+            return text
         try:
-            value = json.loads(text)
+            value = find_json(text, self._has_shape).value
             if self.wrapped and isinstance(value, dict) and list(value) == [WRAPPER]:
                 value = value[WRAPPER]
             if self.strict:
                 value = _restore(value, self.original, self.original)
-        except (ValueError, RecursionError):
+        except (InvalidAnswer, RecursionError):
             return text
         return json.dumps(value, ensure_ascii=False)
+
+    def _has_shape(self, value: Any) -> bool:
+        """Amid prose, a model may just as well have written the original form."""
+        if isinstance(value, dict):
+            return any(name in value for name in self.schema["properties"])
+        return isinstance(value, list) and self.original.get("type") == "array"
 
 
 def tool_form(schema: Schema) -> NativeForm | None:
@@ -209,7 +224,9 @@ def _restore(value: Any, node: Schema, root: Schema) -> Any:
                 or _takes_null(properties[name], root)
             }
         case {"additionalProperties": dict(values)}, list() if all(map(_is_pair, value)):
-            return {pair["key"]: _restore(pair["value"], values, root) for pair in value}
+            restored = {pair["key"]: _restore(pair["value"], values, root) for pair in value}
+            if len(restored) == len(value):  # else a key is repeated, and a value would be lost
+                return restored
         case {"prefixItems": list(places)}, dict():
             if set(value) == set(map(str, range(len(places)))):
                 return [_restore(value[str(at)], part, root) for at, part in enumerate(places)]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import json
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
@@ -67,7 +66,18 @@ def shown(value: object) -> str:
     return text if len(text) <= 80 else f"{text[:77]}..."
 
 
+def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A JSON object. Raises ValueError where `json` would silently keep the last of two values."""
+    members: dict[str, Any] = {}
+    for name, value in pairs:
+        if members.setdefault(name, value) is not value and name != "//":
+            raise ValueError(f"the key {shown(name)} appears twice in one object; keep one")
+    return members
+
+
 def choices_after(wrong: str, choices: Collection[str], label: str) -> str:
+    import difflib
+
     close = difflib.get_close_matches(wrong[:80], choices, n=1)
     guess = f"did you mean {close[0]!r}? " if close else ""
     return f"{guess}{label}: {', '.join(choices)}"
@@ -90,6 +100,8 @@ def checked(given: object, keys: Mapping[str, Key], where: str) -> dict[str, Any
         elif value is not None:
             # The value is left out where it may hold a secret.
             seen = "" if isinstance(value, dict) or name == "env" else f", not {shown(value)}"
+            if isinstance(value, str) and not is_word(value):
+                seen += ", which holds a NUL or half of a surrogate pair"
             raise SetupError(f"{where}.{name} must be {kind.expected}{seen}")
     return settings
 

@@ -35,7 +35,7 @@ EVERY_KEY = {
     "fallback": "codex",
     "warm": False,
     "noModel": True,
-    "options": {"x": 1},
+    "options": {"sandbox": False},
 }
 FILE = {"$schema": "agents.schema.json", "agents": {"all": EVERY_KEY, "short": "pi"}}
 MANUAL = Path(__file__).parents[2] / "docs/agents.md"
@@ -66,7 +66,7 @@ def test_every_key_reaches_the_spec(load, root):
         fallback="codex",
         warm=False,
         no_model=True,
-        options={"x": 1},
+        options={"sandbox": False},
         project=str(root),
     )
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from pytest_dynworkflow.model.calls import Search, Trace
+from pytest_dynworkflow.model.calls import UNTRACED, Search, Trace
 from pytest_dynworkflow.processes.cancel import Cancel
 from tests.presets.support import every_mode, running, wait_until
 from tests.support.cli_homes import answer, edit, read, search, shell, write
@@ -24,7 +24,8 @@ def test_a_prompt_is_only_text_and_both_ways_arrive_whole(real):
 
     reply = real.ask(prompt, read=False)
 
-    assert (reply.failure, reply.trace) == (None, Trace())
+    # gemini sends the model a list of the project's files, whatever the call.
+    assert (reply.failure, reply.trace) == (None, UNTRACED if real.cli == "gemini" else Trace())
     assert (len(reply.text), hash(reply.text)) == (len(long_answer), hash(long_answer))
     [request] = real.server.requests
     assert "/help is a route" in request.text
@@ -54,7 +55,8 @@ def test_reads_are_traced_and_a_schema_answer_comes_back(real):
     assert json.loads(reply.text) == [3, 4]
     assert "INSIDE_A" in real.server.requests[-1].text
     assert reply.trace.files == ["src/a.py", "src/gone.py"]
-    assert set(reply.trace.searches) - {Search("src/gone.py")} == {Search("docs")}
+    searched = Search() if cli == "gemini" else Search("docs")
+    assert set(reply.trace.searches) - {Search("src/gone.py")} == {searched}
     assert reply.usage.input_tokens == 4 * 140
     assert real.spec.model.removeprefix("mock/") in reply.model
     assert any("src/a.py" in line for line in real.activity)
@@ -74,14 +76,21 @@ def test_a_read_only_call_cannot_write(real):
     assert not [tool for tool in real.server.requests[0].tools if "web" in tool.lower()]
 
 
-def test_a_call_that_may_write_edits_only_its_folder(real):
+def test_a_call_that_may_write_reads_and_edits_only_its_folder(real):
     cli, root = real.cli, real.root
-    source, outside = root / "src/a.py", root.parent / "outside.txt"
+    source, outside = root / "src/a.py", root.parent / "outside"
+    private = real.put(outside / "private.txt", "PRIVATE_WORD\n")
+    (root / "link").symlink_to(outside)
+    if cli != "gemini":  # which refuses such a repository
+        (root / "src/AGENTS.md").symlink_to(private)
     real.model_does(
         read(cli, source),
         edit(cli, source, "INSIDE_A = 1", "INSIDE_A = 2"),
         write(cli, root / "new.txt", "new\n"),
-        write(cli, outside, "x\n"),
+        write(cli, outside / "direct.txt", "x\n"),
+        write(cli, root / "link/linked.txt", "x\n"),
+        read(cli, private),
+        read(cli, root / "link/private.txt"),
         OK,
     )
 
@@ -90,16 +99,21 @@ def test_a_call_that_may_write_edits_only_its_folder(real):
     assert reply.failure is None
     assert source.read_text(encoding="utf-8") == "INSIDE_A = 2\n"
     assert (root / "new.txt").read_text(encoding="utf-8") == "new\n"
-    assert not outside.exists()
-    assert len(reply.denied) == 1
-    assert real.files() == {"new.txt", "src/a.py"}
+    assert list(outside.iterdir()) == [private]
+    assert "PRIVATE_WORD" not in real.server.requests[-1].text
+    # To codex's commands, a file outside does not exist.
+    assert len(reply.denied) in ((1, 2) if cli == "codex" else (4,))
+    assert real.files() - {"src/AGENTS.md"} == {"new.txt", "src/a.py"}
     if cli == "codex":
         assert "trust" not in (real.home / ".codex/config.toml").read_text(encoding="utf-8")
 
 
-def test_cancel_ends_the_call_and_its_command(real):
+def test_a_command_cannot_change_the_real_project_and_ends_with_a_cancel(real):
     seconds = f"300.{random.randrange(10**9)}"
-    real.model_does(shell(real.cli, f"sleep {seconds}; true"), {"hang": True})
+    project = real.put(real.root.parent / "real/a.py", "").parent
+    real.configure(project=str(project))
+    command = f"echo x > made.txt; sh -c 'echo x > {project}/a.py'; sleep {seconds}; true"
+    real.model_does(shell(real.cli, command), {"hang": True})
     cancel = Cancel()
     with ThreadPoolExecutor(1) as pool:
         call = pool.submit(real.ask, cancel=cancel, shell=True, write=True)
@@ -109,7 +123,8 @@ def test_cancel_ends_the_call_and_its_command(real):
             cancel.set()
         assert call.result().failure.cause == "cancelled"
     wait_until(lambda: not running("sleep", seconds), 5)
-    assert real.files() == {"src/a.py"}
+    assert real.files() == {"src/a.py", "made.txt"}
+    assert (project / "a.py").read_bytes() == b""
 
 
 TOO_LONG = {
@@ -135,7 +150,6 @@ def failures_of(cli):
     if cli == "claude":
         steps["quota"] = {"status": 400, "message": "Your credit balance is too low"}
     if cli == "gemini":
-        del steps["truncated"]  # nothing in its output shows it
         del steps["empty answer"]  # it takes seven seconds to say so; see the parser tests
     return steps
 

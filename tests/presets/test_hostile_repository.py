@@ -101,3 +101,16 @@ def test_a_call_that_cannot_be_guarded_is_refused(real, marks, culprit):
     assert reply.failure.cause == "unsafe"
     assert culprit in reply.failure.message
     assert (real.server.requests, list(marks.iterdir())) == ([], [])
+
+
+@pytest.mark.parametrize("mode", ["gemini"])
+@pytest.mark.parametrize("name", ["GEMINI.md", "src/GEMINI.md", "src/AGENTS.md"])
+def test_an_instruction_file_that_leads_outside_is_refused(real, name):
+    settings = '// mine\n{"context": {"fileName": ["AGENTS.md"]}}'
+    real.put(real.home / ".gemini/settings.json", settings)
+    (real.root / name).symlink_to(real.put(real.home / "private.txt", "PRIVATE_WORD"))
+
+    failure = real.ask().failure
+
+    assert (failure.cause, real.server.requests) == ("unsafe", [])
+    assert name in failure.message

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import re
 import shutil
 
@@ -9,7 +10,7 @@ import pytest
 
 from pytest_dynworkflow.model.calls import Request
 from pytest_dynworkflow.processes.cancel import Cancel
-from tests.support.cli_homes import read, shell, write
+from tests.support.cli_homes import KEY, read, shell, write
 
 pytestmark = pytest.mark.external
 
@@ -37,12 +38,62 @@ def test_commands_write_only_where_the_call_may(real, may_write):
     assert made == ({"made.txt"} if may_write else set())
 
 
-@pytest.mark.parametrize("mode", ["claude-warm", "copilot", "copilot-warm", "gemini", "opencode"])
-def test_files_outside_the_project_cannot_be_read(real):
-    real.model_does(read(real.cli, real.put(real.home / "private.txt", "PRIVATE_WORD")), OK)
-    reply = real.ask()
-    assert "PRIVATE_WORD" not in real.server.requests[-1].text
-    assert len(reply.denied) == 1
+@pytest.mark.parametrize("mode", ["pi"])
+def test_a_shell_that_cannot_be_confined_is_refused_unless_the_user_says_so(real, monkeypatch):
+    real.model_does(shell("pi", "echo x > made.txt"), OK)
+    assert (real.ask(shell=True).text, real.files()) == ("ok", {"src/a.py"})
+
+    monkeypatch.setenv("PATH", f"{broken_bwrap(real)}:{os.environ['PATH']}")
+    failure = real.ask(shell=True).failure
+    assert failure.cause == "unsafe"
+    assert "No permissions" in failure.message
+
+    real.configure(options={"sandbox": False})
+    assert (real.ask(shell=True).text, real.files()) == ("ok", {"src/a.py", "made.txt"})
+
+
+def broken_bwrap(real):
+    """A folder with a bwrap that fails as it does in a container without user namespaces."""
+    script = (
+        f'#!/bin/sh\ncase "$1" in --help|--version) exec {shutil.which("bwrap")} "$@";; esac\n'
+        "echo 'bwrap: No permissions to create new namespace: Operation not permitted' >&2\n"
+        "exit 1\n"
+    )
+    real.put(real.home / "bin/bwrap", script).chmod(0o755)
+    return real.home / "bin"
+
+
+@pytest.mark.parametrize("mode", ["codex", "codex-warm"])
+def test_codex_gives_no_answer_where_its_sandbox_lets_it_read_nothing(real):
+    real.spec.env["PATH"] = f"{broken_bwrap(real)}:{real.spec.env['PATH']}"
+    real.model_does(read("codex", "src/a.py"), {"text": "I found no bugs."})
+    assert real.ask().failure.cause == "unsafe"
+
+
+@pytest.mark.parametrize("mode", ["codex", "codex-warm"])
+def test_codex_keeps_keys_and_limits_whatever_the_users_settings(real):
+    config = real.home / ".codex/config.toml"
+    dotted = f'[model_providers."llama.cpp"]\nname = "local"\nbase_url = "{real.server.url}"\n'
+    text = config.read_text(encoding="utf-8")
+    real.put(config, f'sandbox_mode = "danger-full-access"\n{text}{dotted}')
+    real.model_does(shell("codex", "env; touch made.txt; rg INSIDE"), OK)
+
+    assert (real.ask().text, real.files()) == ("ok", {"src/a.py"})
+    assert "INSIDE_A" in real.server.requests[-1].text
+    assert KEY not in real.server.requests[-1].text
+
+
+@pytest.mark.parametrize("mode", ["codex-warm", "copilot", "copilot-warm"])
+def test_an_answer_that_a_content_filter_stopped_is_cut_off(real):
+    real.model_does({"text": "The first half", "filtered": True})
+    assert real.ask().failure.cause == "truncated"
+
+
+@pytest.mark.parametrize("mode", ["gemini"])
+def test_the_start_of_a_stream_that_broke_is_no_part_of_the_answer(real):
+    steps = iter([{"text": "A broken start", "broken": True}, OK])
+    real.model_does(lambda request: next(steps))
+    assert real.ask().text == "ok"
 
 
 @pytest.mark.parametrize("mode", ["claude-warm"])

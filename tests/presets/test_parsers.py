@@ -9,7 +9,8 @@ import pytest
 from pytest_dynworkflow.agents.catalog import preset_class
 from pytest_dynworkflow.agents.clis.failures import classify
 from pytest_dynworkflow.agents.presets import claude, codex
-from pytest_dynworkflow.model.calls import UNTRACED, Search, Trace
+from pytest_dynworkflow.model.calls import UNTRACED, AgentSpec, Request, Search, Trace
+from pytest_dynworkflow.processes.cancel import Cancel
 from tests.support.cli_homes import CLIS
 
 RECORDED = {
@@ -109,6 +110,18 @@ def test_codex_exec_reads_match_in_any_folder_and_survive_its_own_retry():
     assert (reply.failure, reply.text) == (None, "hello")
     assert reply.trace.files == ["src/a.py"]
     assert Search("", "src/a.py") in reply.trace.searches
+
+
+def test_a_flood_through_a_file_is_ended(runner, tmp_path):
+    program = tmp_path / "opencode"
+    program.write_text("#!/bin/sh\nhead -c 70000000 /dev/zero\nsleep 60\n", encoding="utf-8")
+    program.chmod(0o755)
+    request = Request(AgentSpec("a", "opencode", binary=str(program)), "Look.", str(tmp_path), 30)
+
+    reply = runner.run(request, Cancel(), lambda text: None)
+
+    assert "more output than can be kept" in reply.failure.message
+    assert len(reply.stdout) < 1_000_000
 
 
 def test_words_in_an_answer_are_not_taken_for_errors():

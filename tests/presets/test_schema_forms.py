@@ -79,7 +79,16 @@ def test_strict_form_there_and_back(kind, native, plain):
     jsonschema.validate(native, form.schema)
     assert json.loads(form.restore(json.dumps(native))) == plain
     assert json.loads(form.restore(json.dumps(plain))) == plain
+    assert json.loads(form.restore(f"Here:\n```json\n{json.dumps(native)}\n```")) == plain
     assert form.restore("not json") == "not json"
+
+
+def test_a_repeated_key_loses_no_value_on_the_way_back():
+    form = strict_form(schema_of(dict[str, int]))
+    pairs = [{"key": "a", "value": 1}, {"key": "a", "value": 2}]
+    assert json.loads(form.restore(json.dumps({"result": pairs}))) == pairs
+    twice = '{"result": [{"key": "a", "value": 1}], "result": []}'
+    assert form.restore(twice) == twice
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import hashlib
 import json
 import os
 import shutil
@@ -13,9 +12,11 @@ import tempfile
 import threading
 from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar, Literal, get_args
 
+from pytest_dynworkflow.agents import settings
 from pytest_dynworkflow.agents.clis.call import Call, Launch, Unsafe
+from pytest_dynworkflow.agents.clis.confinement import sandbox_command
 from pytest_dynworkflow.agents.clis.failures import refuses_schema
 from pytest_dynworkflow.agents.clis.spool import Spool
 from pytest_dynworkflow.agents.clis.transcript import MALFORMED, Transcript
@@ -26,12 +27,19 @@ from pytest_dynworkflow.agents.warm.mode import Unavailable, WarmMode
 from pytest_dynworkflow.agents.warm.pool import Pool
 from pytest_dynworkflow.model.calls import Failure, Reply, Request
 from pytest_dynworkflow.processes.cancel import Cancel
-from pytest_dynworkflow.processes.run import run_process
+from pytest_dynworkflow.processes.run import Finished, run_process
+
+_OPTIONS = {"sandbox": settings.Key(settings.FLAG, "Limit commands more than the CLI would.")}
+_FLOOD_KEPT = 64 * 1024
+
+FileKind = Literal["output", "usage", "telemetry"]
 
 
 class CliPreset(ABC):
     traits: ClassVar[Traits]
     transcript: ClassVar[type[Transcript]]
+    has_sandbox: ClassVar[bool] = False
+    """It confines its commands by itself."""
 
     def __init__(self) -> None:
         self._pool = Pool()
@@ -39,6 +47,11 @@ class CliPreset(ABC):
         self._scratch: Path | None = None
         self._forms: dict[str, NativeForm | None] = {}
         self._binaries: dict[tuple[str, str | None], str] = {}
+        self._files: dict[tuple[str, str], str] = {}
+
+    @staticmethod
+    def check_options(options: dict[str, Any], where: str) -> dict[str, Any]:
+        return settings.checked(options, _OPTIONS, where)
 
     @abstractmethod
     def launch(self, call: Call) -> Launch:
@@ -83,7 +96,7 @@ class CliPreset(ABC):
         with self._lock:
             if self._scratch:
                 shutil.rmtree(self._scratch, ignore_errors=True)
-            self._scratch = None
+            self._scratch, self._files = None, {}
 
     def scratch(self) -> Path:
         """A private folder outside the project, kept until the preset is closed."""
@@ -91,14 +104,19 @@ class CliPreset(ABC):
             self._scratch = self._scratch or Path(tempfile.mkdtemp(prefix="dynworkflow-"))
             return self._scratch
 
+    def call_file(self, call: Call, kind: FileKind) -> Path:
+        """Where a launched process may leave a file. It is removed after `after_exit`."""
+        return self.scratch() / f"{id(call)}-{kind}"
+
     def file_with(self, text: str, suffix: str) -> str:
         """A file that holds `text`. Equal texts share one, so that command lines stay equal."""
-        data = text.encode("utf-8", "replace")
-        path = self.scratch() / (hashlib.sha256(data).hexdigest()[:16] + suffix)
+        folder = self.scratch()
         with self._lock:
-            if not path.exists():
-                path.write_bytes(data)
-        return str(path)
+            if (text, suffix) not in self._files:
+                path = folder / f"{len(self._files)}{suffix}"
+                path.write_bytes(text.encode("utf-8", "replace"))
+                self._files[text, suffix] = str(path)
+            return self._files[text, suffix]
 
     def _binary(self, request: Request, env: dict[str, str]) -> str:
         key = name, path = request.agent.binary or self.traits.name, env.get("PATH")
@@ -107,22 +125,29 @@ class CliPreset(ABC):
         return self._binaries[key]
 
     def _serve(self, call: Call) -> Reply:
-        notice = None
+        request, notice = call.request, None
         try:
-            if call.request.agent.warm and (mode := self.warm_mode(call)):
-                return self._run_warm(call, mode)
-        except Unavailable as reason:
-            if not refuses_schema(str(reason)):
-                notice = f"{self.traits.name} runs one process per call: {reason}"
-        try:
-            reply = self._run_alone(call)
+            argv = [call.binary]
+            if request.shell and not self.has_sandbox and call.sandboxed:
+                argv[:0] = sandbox_command(call, self.scratch())
+            try:
+                if request.agent.warm and (mode := self.warm_mode(call)):
+                    return self._run_warm(call, mode, argv)
+            except Unavailable as reason:
+                if not refuses_schema(str(reason)):
+                    notice = f"{self.traits.name} runs one process per call: {reason}"
+            try:
+                reply = self._run_alone(call, argv)
+            finally:
+                for kind in get_args(FileKind):
+                    self.call_file(call, kind).unlink(missing_ok=True)
         except Unsafe as reason:
             reply = Reply(failure=Failure("unsafe", str(reason)))
         return dataclasses.replace(reply, notice=notice)
 
-    def _run_alone(self, call: Call) -> Reply:
+    def _run_alone(self, call: Call, argv: list[str]) -> Reply:
         launch, transcript = self.launch(call), call.transcript
-        argv = [call.binary, *launch.arguments]
+        argv = [*argv, *launch.arguments]
         run = functools.partial(
             run_process,
             cwd=call.cwd,
@@ -134,9 +159,13 @@ class CliPreset(ABC):
             on_stderr_line=transcript.feed_log,
         )
         if launch.exits_early and sys.platform != "win32":
-            with Spool(self.scratch() / f"output-{id(call)}", transcript.feed_line) as spool:
-                done = run(spool.redirect(argv))
-            done = dataclasses.replace(done, stdout=bytes(spool.data))
+            spool = Spool(self.call_file(call, "output"), transcript.feed_line)
+            with spool, call.cancel.on_set(spool.stop.set):
+                done = run(spool.redirect(argv), cancel=spool.stop)
+            if spool.flooded:
+                done = Finished(None, bytes(spool.data[:_FLOOD_KEPT]), done.stderr, "flood")
+            else:
+                done = dataclasses.replace(done, stdout=bytes(spool.data))
         else:
             done = run(argv)
         self.after_exit(call)
@@ -149,8 +178,11 @@ class CliPreset(ABC):
             transcript.replay(stdout, stderr)  # one JSON document over many lines
         return transcript.reply(stdout, stderr, done.exit_code, _stopped(done.ended, call))
 
-    def _run_warm(self, call: Call, mode: WarmMode) -> Reply:
+    def _run_warm(self, call: Call, mode: WarmMode, argv: list[str]) -> Reply:
         transcript = call.transcript
+        if argv[1:]:
+            call = dataclasses.replace(call, binary=argv[0])
+            mode = dataclasses.replace(mode, arguments=[*argv[1:], *mode.arguments])
         try:
             with self._pool.channel(call, mode) as channel:
                 try:

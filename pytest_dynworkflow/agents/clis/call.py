@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 
 from pytest_dynworkflow.agents.clis.transcript import Transcript
@@ -34,29 +35,56 @@ class Call:
         ]
         return [name for granted, names in grants if granted for name in names.split()]
 
+    @property
+    def sandboxed(self) -> bool:
+        """False turns off the limits that we put on commands beyond the CLI's usual ones."""
+        return bool(self.request.agent.options.get("sandbox", True))
+
     def cli_home(self, variable: str, default: str) -> Path:
         """The folder with the user's own settings for a CLI."""
-        return Path(self.env.get(variable) or self.home / default)
+        return _below_home(self.env.get("HOME"), self.env.get(variable) or default)
 
     @property
     def home(self) -> Path:
-        return Path(self.env.get("HOME") or Path.home())
+        return _below_home(self.env.get("HOME"), "")
 
-    def folders(self) -> list[Path]:
+    def folders(self) -> tuple[str, ...]:
         """The working folder and all above it, by their given and their real names."""
-        starts = [Path(self.cwd), Path(self.cwd).resolve()]
-        return list(dict.fromkeys(folder for start in starts for folder in (start, *start.parents)))
+        return _folders(self.cwd)
 
     def project_files(self, *names: str) -> list[Path]:
         """Those of `names` that a CLI would find on its way up to the top of the repository."""
         found: list[Path] = []
-        cwd = Path(self.cwd).resolve()
+        cwd, home = Path(self.cwd).resolve(), self.home.resolve()
         for folder in (cwd, *cwd.parents):
-            if folder != self.home.resolve():
+            if folder != home:
                 found += [folder / name for name in names if (folder / name).exists()]
-            if (folder / ".git" / "HEAD").exists() or (folder / ".git").is_file():
+            if _is_top(folder):
                 break
         return found
+
+
+def repository(folder: str | Path, home: Path) -> Path:
+    """The real top of the repository around a folder, or else of that folder itself."""
+    start, home = Path(folder).resolve(), home.resolve()
+    # One that holds the home folder is for the user's settings.
+    above = (each for each in (start, *start.parents) if not home.is_relative_to(each))
+    return next(filter(_is_top, above), start)
+
+
+@lru_cache(maxsize=64)
+def _below_home(home: str | None, path: str) -> Path:
+    return Path(home or Path.home(), path)
+
+
+@lru_cache(maxsize=1024)
+def _folders(cwd: str) -> tuple[str, ...]:
+    starts = [Path(cwd), Path(cwd).resolve()]
+    return tuple({str(folder): None for start in starts for folder in (start, *start.parents)})
+
+
+def _is_top(folder: Path) -> bool:
+    return (folder / ".git" / "HEAD").exists() or (folder / ".git").is_file()
 
 
 @dataclass(frozen=True, slots=True)

@@ -21,6 +21,7 @@ _HTTP_STATUS = re.compile(r"status:? \d{3}|high demand")
 _RETRY_DELAY = re.compile(r"responses_retry.* delay=(\S+).*http_status_code=429")
 _BLOCKED_LOG = re.compile(r"recorded (sandbox violation.*)|tools::router: error=(.*rejected.*)")
 _BLOCKED_OUTPUT = re.compile(r"rejected|read-only|not permitted|permission denied", re.IGNORECASE)
+_NO_SANDBOX = re.compile(r"(?:\A|code [1-9]\d*\n.*\nOutput:\n)((?:bwrap|sandbox-exec): .*)")
 _BLIND_ITEMS = frozenset(
     {"usermessage", "reasoning", "plan", "todolist", "error", "websearch", "contextcompaction"}
 )
@@ -42,6 +43,7 @@ class CodexTranscript(Transcript):
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self.ran_commands = False
+        self.was_blocked = False
         self.rate_limit: Failure | None = None
         """One that codex is sitting out. For how long comes apart from it, in the log."""
         self._retry_after: float | None = None
@@ -72,6 +74,7 @@ class CodexTranscript(Transcript):
     def read_log(self, line: str) -> None:
         if blocked := _BLOCKED_LOG.search(line):
             self.deny(line, blocked[1] or blocked[2])
+            self.was_blocked |= bool(blocked[1])
         if blocked or "tools::router: error=" in line:
             self.tracer.anything()
         if delay := _RETRY_DELAY.search(line):
@@ -101,12 +104,24 @@ class CodexTranscript(Transcript):
             self.use(key, item["type"], item)
         if item.get("status") == "declined":
             self.deny(key)
+        elif item.get("status") == "failed":
+            self.check_sandbox(item.get("aggregated_output") or item.get("aggregatedOutput") or "")
+
+    def check_sandbox(self, output: str) -> None:
+        """It reads only through commands. Left to go on, it would answer without having looked."""
+        if said := _NO_SANDBOX.search(output[:500]):
+            advice = "On Linux it needs user namespaces."
+            if "execvp" in said[1]:
+                advice = 'Set "binary" to its real program, or "options": {"sandbox": false}.'
+            self.abandon(Failure("unsafe", f"its sandbox cannot start: {said[1]}. {advice}"))
 
     def _raw(self, item: Event) -> None:
         if item["type"] in ("function_call", "custom_tool_call"):
             self._raw_calls[item["call_id"]] = item
         elif item["type"] in ("function_call_output", "custom_tool_call_output"):
-            self._raw_outputs[item["call_id"]] = str(item["output"])[-500:]
+            output = str(item["output"])
+            self._raw_outputs[item["call_id"]] = output[-500:]
+            self.check_sandbox(output)
 
     def _retry(self, error: Event) -> None:
         self._reconnects += 1

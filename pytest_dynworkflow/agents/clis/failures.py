@@ -30,7 +30,7 @@ _TOO_LONG = _any_of(
     r"request.too.large",
     r"prompt budget",
 )
-_TRUNCATED = _any_of(r"reason: max_output_tokens", r"output token maximum")
+_TRUNCATED = _any_of(r"reason: max_output_tokens", r"output token maximum", r"content.?filter")
 _BY_TEXT: tuple[tuple[Cause, re.Pattern[str]], ...] = (
     (
         "login",

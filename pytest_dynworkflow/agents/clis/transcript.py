@@ -14,7 +14,7 @@ from pytest_dynworkflow.model.calls import UNTRACED, Failure, Reply, Usage
 
 Event = dict[str, Any]
 
-CUT_OFF = Failure("truncated", "the answer stopped at the model's output limit; ask for less")
+CUT_OFF = Failure("truncated", "the model's output limit or a content filter cut the answer off")
 MALFORMED = (LookupError, TypeError, AttributeError, ValueError, OverflowError)
 """What reading an event of an unexpected shape raises."""
 

@@ -170,10 +170,11 @@ class Claude(CliPreset):
         warm=True,
     )
     transcript = ClaudeTranscript
+    has_sandbox = True
 
     def native_form(self, schema: Schema) -> NativeForm | None:
         form = tool_form(schema)
-        return form if form and len(json.dumps(form.schema)) < _SCHEMA_LIMIT else None
+        return form if form and len(form.text) < _SCHEMA_LIMIT else None
 
     def launch(self, call: Call) -> Launch:
         return Launch(self._arguments(call), as_text(call.prompt), _env(call))
@@ -190,20 +191,21 @@ class Claude(CliPreset):
         # File tools are not named here: that would allow them outside the working folder too.
         allowed = call.tools(read="", write="", shell="Bash", web="WebFetch WebSearch")
         system_prompt = spec.system_prompt and self.file_with(spec.system_prompt, ".md")
-        settings = {key: value for key, value in _narrowed_settings(call).items() if key != "env"}
+        narrowed = _narrowed_settings(call)
+        settings = {key: value for key, value in narrowed.items() if key != "env"}
         if request.shell:
             settings["sandbox"] = _sandbox(call)
         return [
             *("-p", "--output-format", "stream-json", "--verbose", "--no-session-persistence"),
             *("--safe-mode", "--strict-mcp-config"),
-            f"--setting-sources={'' if _narrowed_settings(call) else 'user'}",
+            f"--setting-sources={'' if narrowed else 'user'}",
             *("--tools", ",".join(tools)),
             *option("--allowedTools", ",".join(allowed)),
             *("--permission-mode", "acceptEdits" if request.write else "dontAsk"),
             *option(
                 "--settings", self.file_with(json.dumps(settings), ".json") if settings else None
             ),
-            *option("--json-schema", json.dumps(call.form.schema) if call.form else None),
+            *option("--json-schema", call.form.text if call.form else None),
             *option("--model", spec.model),
             *option("--effort", spec.effort),
             *option("--system-prompt-file", system_prompt),
@@ -219,14 +221,14 @@ def _env(call: Call) -> dict[str, str]:
 
 
 def _narrowed_settings(call: Call) -> Event:
-    return _without_grants(call.cli_home("CLAUDE_CONFIG_DIR", ".claude") / "settings.json")
+    return _without_grants(call.cli_home("CLAUDE_CONFIG_DIR", ".claude"))
 
 
 @lru_cache(maxsize=16)
-def _without_grants(path: Path) -> Event:
+def _without_grants(home: Path) -> Event:
     """The user's settings less what would widen a call. Empty if they can be used as they are."""
     try:
-        settings = json.loads(path.read_bytes())
+        settings = json.loads((home / "settings.json").read_bytes())
         permissions = settings.get("permissions", {})
         if permissions.keys() <= {"deny", "ask", "defaultMode"} and "sandbox" not in settings:
             return {}

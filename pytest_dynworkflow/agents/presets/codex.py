@@ -13,6 +13,7 @@ from pathlib import Path
 from pytest_dynworkflow.agents.clis.base import CliPreset
 from pytest_dynworkflow.agents.clis.call import Call, Launch, option
 from pytest_dynworkflow.agents.clis.codex_events import LOG_FILTER, CodexTranscript
+from pytest_dynworkflow.agents.clis.codex_sandbox import sandbox_settings
 from pytest_dynworkflow.agents.clis.failures import classify
 from pytest_dynworkflow.agents.clis.transcript import Event
 from pytest_dynworkflow.agents.preset import Traits
@@ -20,6 +21,7 @@ from pytest_dynworkflow.agents.schema_forms import NativeForm, Schema, strict_fo
 from pytest_dynworkflow.agents.warm.channel import Channel, Refused
 from pytest_dynworkflow.agents.warm.mode import Unavailable, WarmMode, rpc_topic
 from pytest_dynworkflow.model.calls import Reply
+from pytest_dynworkflow.processes.run import run_process
 
 _UNUSED_FEATURES = (
     *("hooks", "plugins", "apps", "multi_agent", "goals", "view_image", "image_generation"),
@@ -34,6 +36,7 @@ _COMMON: Event = {
 }
 _LOGGING = {"RUST_LOG": LOG_FILTER, "NO_COLOR": "1"}
 _LOG_SECONDS = 0.5
+_PROBE_SECONDS = 30.0
 _SERVER_OPTIONS = {"-c", "--config", "--enable", "--disable"}
 _UNREAD = [
     *("item/agentMessage/delta", "item/commandExecution/outputDelta", "thread/started"),
@@ -69,7 +72,6 @@ class CodexServer(WarmMode):
                 "thread/start",
                 cwd=call.cwd,
                 ephemeral=True,
-                sandbox=_sandbox(call),
                 approvalPolicy="never",
                 model=spec.model,
                 baseInstructions=spec.system_prompt,
@@ -130,21 +132,21 @@ class Codex(CliPreset):
         warm=True,
     )
     transcript = CodexTranscript
+    has_sandbox = True
 
     def native_form(self, schema: Schema) -> NativeForm | None:
         return strict_form(schema)
 
     def launch(self, call: Call) -> Launch:
         spec = call.request.agent
-        settings = _COMMON | _user_overrides(_home(call)) | _call_settings(call)
+        settings = _call_settings(call)
         if spec.system_prompt:
             settings["model_instructions_file"] = self.file_with(spec.system_prompt, ".md")
-        schema = self.file_with(json.dumps(call.form.schema), ".json") if call.form else None
+        schema = self.file_with(call.form.text, ".json") if call.form else None
         call.transcript.model = spec.model or _configured_model(call)
         arguments = [
             *("exec", "--json", "--skip-git-repo-check", "--ephemeral", "--ignore-rules"),
-            *("--sandbox", _sandbox(call)),
-            *_DISABLE,
+            *_common_options(_home(call)),
             *_as_options(settings),
             *option("--model", spec.model),
             *option("--output-schema", schema),
@@ -152,16 +154,26 @@ class Codex(CliPreset):
         ]
         return Launch(arguments, call.prompt, _env(call))
 
+    def after_exit(self, call: Call) -> None:
+        """`codex exec` does not tell a blocked command from a sandbox that runs none at all."""
+        transcript = call.transcript
+        assert isinstance(transcript, CodexTranscript)
+        if transcript.was_blocked and not transcript.ran_commands:
+            argv, cwd = [call.binary, "sandbox", "true"], self.scratch()
+            done = run_process(argv, cwd=cwd, env=call.env, timeout=_PROBE_SECONDS)
+            for line in done.stderr.decode("utf-8", "replace").splitlines():
+                transcript.check_sandbox(line)
+
     def warm_mode(self, call: Call) -> WarmMode:
         extra, home = call.request.agent.args, _home(call)
         if not _SERVER_OPTIONS.issuperset(extra[::2]):
             raise Unavailable("its server takes no `args` but -c, --enable and --disable")
         if _has_rules(home):
             raise Unavailable(f"its server would let {home / 'rules'} lift the sandbox")
-        settings = _COMMON | _user_overrides(home)
+        settings = {}
         if call.env.get("CODEX_API_KEY"):
             settings["cli_auth_credentials_store"] = "ephemeral"  # keeps the stored login as it is
-        arguments = ["app-server", *_DISABLE, *_as_options(settings), *extra]
+        arguments = ["app-server", *_common_options(home), *_as_options(settings), *extra]
         return CodexServer(arguments, str(self.scratch()), call.env | _env(call))
 
 
@@ -179,24 +191,14 @@ def _env(call: Call) -> dict[str, str]:
     return _LOGGING
 
 
-def _sandbox(call: Call) -> str:
-    return "workspace-write" if call.request.write else "read-only"
-
-
 def _call_settings(call: Call) -> Event:
     request = call.request
     settings: Event = {
-        "projects": {str(folder): {"trust_level": "untrusted"} for folder in call.folders()},
+        **sandbox_settings(call),
+        "projects": {folder: {"trust_level": "untrusted"} for folder in call.folders()},
         "web_search": "live" if request.web else "disabled",
         "features.shell_tool": request.read or request.write or request.shell,
     }
-    if request.write:
-        settings["sandbox_workspace_write"] = {
-            "exclude_slash_tmp": True,
-            "exclude_tmpdir_env_var": True,
-            "writable_roots": [],
-            "network_access": request.web and request.shell,
-        }
     if request.agent.effort:
         settings["model_reasoning_effort"] = request.agent.effort
     return settings
@@ -219,17 +221,20 @@ def _configured_model(call: Call) -> str | None:
     return None if call.request.agent.args else _user_config(_home(call)).get("model")
 
 
-def _user_overrides(home: Path) -> Event:
+@lru_cache(maxsize=16)
+def _common_options(home: Path) -> list[str]:
     """MCP tools run outside the sandbox, and a provider's own retries are never announced."""
     config = _user_config(home)
-    return {
-        **{f"mcp_servers.{name}.enabled": False for name in config.get("mcp_servers", ())},
-        **{
-            f"model_providers.{name}.request_max_retries": 0
+    # As tables, which it merges with the user's, because a name may hold a dot.
+    overrides = {
+        "mcp_servers": {name: {"enabled": False} for name in config.get("mcp_servers", ())},
+        "model_providers": {
+            name: {"request_max_retries": 0}
             for name, provider in config.get("model_providers", {}).items()
             if "base_url" in provider
         },
     }
+    return [*_DISABLE, *_as_options(_COMMON | overrides)]
 
 
 def _as_options(settings: Event) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import re
 from collections.abc import Hashable
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +26,7 @@ _RUNS_IF_TRUSTED = (
     *(".github/copilot/settings.json", ".github/copilot/settings.local.json"),
     *(".claude/settings.json", ".claude/settings.local.json", ".vscode/mcp.json"),
 )
+_FINISH = re.compile(rb'"gen_ai\.response\.finish_reasons":\[([^]]*)')
 _PROVIDER = "COPILOT_PROVIDER_"
 _PROVIDER_KEYS = {
     "BASE_URL": "baseUrl",
@@ -63,7 +65,7 @@ class CopilotTranscript(Transcript):
             case "assistant.usage":
                 sent, cached = data.get("inputTokens", 0), data.get("cacheReadTokens", 0)
                 self.spend(sent, cached, data.get("outputTokens", 0))
-                self.cut_off |= data.get("finishReason") == "length"
+                self.cut_off |= data.get("finishReason") in ("length", "content_filter")
             case "assistant.message":
                 earlier = self.text if data.get("chunkIndex") else ""
                 self.text, self.model = earlier + data["content"], data.get("model")
@@ -161,7 +163,7 @@ class Copilot(CliPreset):
             )
         arguments = [
             *("--output-format", "json", *_GUARDS, "--no-ask-user", "--disallow-temp-dir"),
-            *("--usage-output-file", str(self._usage_file(call))),
+            *("--usage-output-file", str(self.call_file(call, "usage"))),
             f"--available-tools={','.join(_tools(call))}",
             *(f"--allow-tool={kind}" for kind in call.tools(read="", write="write", shell="shell")),
             *(["--allow-all-urls"] if request.web else []),
@@ -171,16 +173,20 @@ class Copilot(CliPreset):
         ]
         # Only its server can replace the system prompt.
         stdin = "\n\n".join(filter(None, [spec.system_prompt, _prompt(call)]))
-        return Launch(arguments, as_text(stdin), _ENV)
+        # Only its telemetry shows that a content filter has stopped an answer.
+        telemetry = {"COPILOT_OTEL_FILE_EXPORTER_PATH": str(self.call_file(call, "telemetry"))}
+        return Launch(arguments, as_text(stdin), _ENV | telemetry)
 
     def after_exit(self, call: Call) -> None:
-        path = self._usage_file(call)
+        with contextlib.suppress(OSError, IndexError):
+            reasons = _FINISH.findall(self.call_file(call, "telemetry").read_bytes())
+            call.transcript.cut_off |= b"content_filter" in reasons[-1]
+        path = self.call_file(call, "usage")
         with contextlib.suppress(OSError, *MALFORMED):
             for metrics in json.loads(path.read_bytes())["modelMetrics"].values():
                 used = metrics["usage"]
                 sent, cached = used["inputTokens"], used["cacheReadTokens"]
                 call.transcript.spend(sent, cached, used["outputTokens"])
-        path.unlink(missing_ok=True)
 
     def warm_mode(self, call: Call) -> WarmMode:
         if call.request.agent.args:
@@ -190,9 +196,6 @@ class Copilot(CliPreset):
                 raise Unavailable(f"its server does not read {name}")
         arguments = ["--headless", "--stdio", *_GUARDS]
         return CopilotServer(arguments, str(self.scratch()), call.env | _ENV)
-
-    def _usage_file(self, call: Call) -> Path:
-        return self.scratch() / f"usage-{id(call)}.json"
 
 
 def _prompt(call: Call) -> str:
@@ -274,11 +277,10 @@ def _trusts(call: Call) -> bool:
     for path in (home / "config.json", home / "settings.json"):
         with contextlib.suppress(FileNotFoundError):
             text = path.read_text(encoding="utf-8", errors="replace").lower()
-            listed = text.replace("trusted_folders", "trustedfolders").partition("trustedfolders")[
-                2
-            ]
+            text = text.replace("trusted_folders", "trustedfolders")
+            listed = text.partition("trustedfolders")[2]
             for folder in call.folders():
-                for name in (str(folder), f"{folder}/"):
+                for name in (folder, f"{folder}/"):
                     if json.dumps(name, ensure_ascii=False).lower() in listed:
                         return True
     return False

@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import re
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from pytest_dynworkflow.agents.clis.base import CliPreset
-from pytest_dynworkflow.agents.clis.call import Call, Launch, as_text, option
+from pytest_dynworkflow.agents.clis.call import Call, Launch, Unsafe, as_text, option, repository
 from pytest_dynworkflow.agents.clis.failures import classify
+from pytest_dynworkflow.agents.clis.gemini_telemetry import check_answer, telemetry_variables
 from pytest_dynworkflow.agents.clis.transcript import Event, Transcript
 from pytest_dynworkflow.agents.preset import Traits
 from pytest_dynworkflow.model.calls import Failure, Reply
+from pytest_dynworkflow.model.errors import SetupError
+from pytest_dynworkflow.project.tree import Project
 
 _RETRY = re.compile(r"Attempt \d+ failed")
 _LOGGED_STATUS = re.compile(r"^ +(?:status|code): ([45]\d\d)\b", re.MULTILINE)
 _ATTACHMENT = re.compile(r"(?<!\\)@(?=[^\s])")
 _DOTENV_NAME = re.compile(r"[\s\ufeff]*(?:export[\s\ufeff]+)?([A-Za-z0-9_.-]+)")
-_INSTRUCTIONS = "GEMINI.md"
+_NAMED_INSTRUCTIONS = re.compile(r'"(?:fileName|contextFileName)"\s*:\s*(\[[^]]*|"[^"]*")')
 _REFUSALS = ("tool_not_registered", "policy_violation", "path_not_in_workspace")
 _POLICY = """\
 [[rule]]
@@ -32,6 +36,8 @@ _ALLOW = """
 toolName = {}
 decision = "allow"
 priority = 999
+allowRedirection = true
+allowCommandSubstitution = true
 """
 
 
@@ -41,9 +47,12 @@ class GeminiTranscript(Transcript):
         "replace": "file_path",
         "write_file": "file_path",
     }
-    # Its patterns ignore case, so only the folder narrows a search.
-    search_tools = dict.fromkeys(("grep_search", "glob", "list_directory"), ("dir_path", None))
-    blind_tools = frozenset({"web_fetch", "google_web_search"})
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.tracer.anything()  # it always sends the model a list of the project's files
+        self.instructions: list[str] = []
+        """The names of the files that it sends from each folder that it reads in."""
 
     def read(self, event: Event) -> None:
         match event:
@@ -51,11 +60,6 @@ class GeminiTranscript(Transcript):
                 self.text += event["content"]
             case {"type": "tool_use"}:
                 self.use(event["tool_id"], event["tool_name"], event["parameters"])
-                if (
-                    ".." in (pattern := event["parameters"].get("pattern", ""))
-                    or pattern[:1] == "/"
-                ):
-                    self.tracer.anything()
             case {"type": "tool_result", "error": {"type": kind, "message": message}}:
                 if kind in _REFUSALS or message.startswith("Path not in workspace"):
                     self.deny(event["tool_id"])
@@ -76,10 +80,9 @@ class GeminiTranscript(Transcript):
         # Its events leave out the HTTP status, which its log has.
         if self.failure and not self.abandoned and (status := _LOGGED_STATUS.search(stderr)):
             self.failure = classify(self.failure.message, int(status[1]))
-        # It sends the instruction files of the folders that it reads in.
-        for name in self.tracer.trace().files:
-            for folder in Path(self.tracer.root, name).parents:
-                path = folder / _INSTRUCTIONS
+        files = (Path(self.tracer.root, name) for name in self.tracer.trace().files)
+        for folder in {folder for file in files for folder in file.parents}:
+            for path in (folder / name for name in self.instructions):
                 if folder.is_relative_to(self.tracer.root) and os.access(path, os.R_OK):
                     self.tracer.read(str(path))
         return super().reply(stdout, stderr, exit_code, ended)
@@ -114,9 +117,12 @@ class Gemini(CliPreset):
     transcript = GeminiTranscript
 
     def launch(self, call: Call) -> Launch:
-        spec = call.request.agent
-        for instructions in call.project_files(_INSTRUCTIONS):
-            call.transcript.tracer.read(str(instructions))
+        spec, transcript = call.request.agent, call.transcript
+        assert isinstance(transcript, GeminiTranscript)
+        transcript.instructions = names = _instruction_names(call)
+        _refuse_links_out(call, names)
+        for instructions in call.project_files(*names):
+            transcript.tracer.read(str(instructions))
         tools = call.tools(
             read="read_file grep_search glob list_directory",
             write="replace write_file",
@@ -136,12 +142,43 @@ class Gemini(CliPreset):
             # It reads settings before `--skip-trust` applies, and so leaves out the repository's.
             "GEMINI_CLI_TRUST_WORKSPACE": "false",
             "GEMINI_CLI_NO_RELAUNCH": "true",
+            **telemetry_variables(self.call_file(call, "telemetry")),
         }
         if spec.system_prompt:
             env["GEMINI_SYSTEM_MD"] = self.file_with(spec.system_prompt, ".md")
         return Launch(
             arguments, _ATTACHMENT.sub(r"\\@", as_text(call.prompt)), env, exits_early=True
         )
+
+    def after_exit(self, call: Call) -> None:
+        check_answer(call.transcript, self.call_file(call, "telemetry"))
+
+
+def _instruction_names(call: Call) -> list[str]:
+    """The user's settings may hold comments, so they are searched as text."""
+    names = ["GEMINI.md"]
+    with contextlib.suppress(OSError):
+        path = call.cli_home("GEMINI_CLI_HOME", "") / ".gemini" / "settings.json"
+        for listed in _NAMED_INSTRUCTIONS.findall(path.read_text("utf-8", "replace")):
+            names += re.findall(r'"([^"]+)"', listed)
+    return names
+
+
+def _refuse_links_out(call: Call, names: list[str]) -> None:
+    """It sends an instruction file to the model, wherever on the machine a link leads."""
+    root, endings = Path(call.request.root), tuple(name.lower() for name in names)
+    try:
+        below = [root / path for path in Project(root).paths() if path.lower().endswith(endings)]
+    except SetupError as error:
+        raise Unsafe(str(error)) from None
+    tops = [repository(each, call.home) for each in (root, call.request.agent.project or root)]
+    for path in [*call.project_files(*names), *below]:
+        target = Path(os.path.realpath(path))
+        if target != path and not any(map(target.is_relative_to, tops)):
+            raise Unsafe(
+                f"gemini would send {target} to the model, because {path} is a link to it. "
+                "Replace the link with a file, or use another agent for this repository."
+            )
 
 
 def _dotenv_names(call: Call) -> set[str]:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import json
 import re
+from pathlib import Path
 from typing import Any, ClassVar
 
 from pytest_dynworkflow.agents.clis.base import CliPreset
 from pytest_dynworkflow.agents.clis.call import Call, Launch, Unsafe, option
+from pytest_dynworkflow.agents.clis.confinement import LEADS_INSIDE
 from pytest_dynworkflow.agents.clis.failures import classify, seconds_in
 from pytest_dynworkflow.agents.clis.providers import PAY_PER_USE, PROVIDER_VARIABLES
 from pytest_dynworkflow.agents.clis.transcript import Event, Transcript
@@ -26,7 +28,32 @@ _CONFIG_FILES = tuple(
     f"{folder}opencode.{suffix}" for folder in ("", ".opencode/") for suffix in ("json", "jsonc")
 )
 _STREAM_ERROR = re.compile(r'message="stream error".* small=false .*?error\.error="?(.*?)"?\s*$')
-_REFUSAL = re.compile(r"rule which prevents|rejected permission|unavailable tool")
+_REFUSAL = re.compile(
+    r"rule which prevents|rejected permission|unavailable tool|Files are confined"
+)
+# With any plugin it first installs a package. Where there is no registry, it has to give up soon.
+_NPM = {"npm_config_fetch_retries": "0", "npm_config_fetch_timeout": "30000"}
+# Its own check of a path follows no links, and it adds a folder's AGENTS.md to any file read there.
+_PLUGIN = (
+    LEADS_INSIDE
+    + r"""
+const PATCHED = /^\s*\*\*\* (?:\w+ File|Move to):(.*)$/gm;
+
+export default async ({ directory }) => ({
+  "tool.execute.before": async (_, { args }) => {
+    const patched = [...(args.patchText ?? "").matchAll(PATCHED)].map((line) => line[1].trim());
+    for (const path of [args.filePath, args.path, ...patched]) {
+      if (path && !leadsInside(directory, path)) throw Error(`Files are confined to ${directory}`);
+    }
+  },
+  "tool.execute.after": async (_, result) => {
+    if (result.metadata?.loaded?.length) {
+      result.output = result.output.split("\n\n<system-reminder>")[0];
+    }
+  },
+});
+"""
+)
 
 
 class OpencodeTranscript(Transcript):
@@ -68,8 +95,6 @@ class OpencodeTranscript(Transcript):
 
     def _tool(self, key: str, tool: str, state: Event) -> None:
         self.use(key, tool, state["input"])
-        for instructions in state.get("metadata", {}).get("loaded", ()):
-            self.tracer.read(instructions)
         if _REFUSAL.search(state.get("error", "")):
             self.deny(key)
 
@@ -110,7 +135,7 @@ class Opencode(CliPreset):
             *option("--variant", spec.effort),
             *spec.args,
         ]
-        env = {**_ENV, _CONFIG: json.dumps(self._config(call))}
+        env = {**_NPM, **call.env, **_ENV, _CONFIG: json.dumps(self._config(call))}
         return Launch(arguments, call.prompt, env, exits_early=True)
 
     def _config(self, call: Call) -> Event:
@@ -127,6 +152,8 @@ class Opencode(CliPreset):
             raise Unsafe(f"{_CONFIG} must be plain JSON, to add permissions to: {error}") from None
         # Formatters and language servers load the repository's own programs and settings.
         off = {"formatter": False, "lsp": False, "snapshot": False, "share": "disabled"}
+        plugin = Path(self.file_with(_PLUGIN, ".js")).as_uri()
+        config["plugin"] = [*config.get("plugin", ()), plugin]
         return {**config, **off, "agent": {**config.get("agent", {}), _AGENT: agent}}
 
 

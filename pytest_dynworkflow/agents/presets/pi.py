@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from pytest_dynworkflow.agents.clis.base import CliPreset
 from pytest_dynworkflow.agents.clis.call import Call, Launch, option
+from pytest_dynworkflow.agents.clis.confinement import LEADS_INSIDE
 from pytest_dynworkflow.agents.clis.failures import classify
 from pytest_dynworkflow.agents.clis.providers import PAY_PER_USE, PROVIDER_VARIABLES
 from pytest_dynworkflow.agents.clis.transcript import Event, Transcript, text_of
@@ -18,29 +19,21 @@ _GUARDS = [
     *("--no-approve", "--no-extensions", "--no-skills", "--no-prompt-templates"),
     *("--no-context-files", "--no-session"),
 ]
-_REFUSAL = re.compile(r"Tool \S+ not found|Edits are confined")
+_REFUSAL = re.compile(r"Tool \S+ not found|Files are confined")
 
-# pi has no switch that keeps edits in a folder, but it lets an extension block a tool call.
-_CONFINE_EDITS = r"""
-import { lstatSync, realpathSync } from "node:fs";
-import { dirname, isAbsolute, relative, resolve, sep } from "node:path";
-
-function inside(folder, path) {
-  if (/^([~@]|file:)/.test(path)) return false;
-  let existing = resolve(folder, path);
-  while (!lstatSync(existing, { throwIfNoEntry: false })) existing = dirname(existing);
-  const route = relative(realpathSync(folder), realpathSync(existing));
-  return !isAbsolute(route) && route.split(sep)[0] !== "..";
-}
-
+# pi has no switch that keeps its file tools in a folder, but it lets an extension block a call.
+_EXTENSION = (
+    LEADS_INSIDE
+    + """
 export default function (pi) {
   pi.on("tool_call", ({ toolName, input }, { cwd }) => {
-    if (["write", "edit"].includes(toolName) && !inside(cwd, input.path)) {
-      return { block: true, reason: `Edits are confined to ${cwd}` };
+    if (toolName !== "bash" && !leadsInside(cwd, input.path || ".")) {
+      return { block: true, reason: `Files are confined to ${cwd}` };
     }
   });
 }
 """
+)
 
 
 class PiTranscript(Transcript):
@@ -125,13 +118,13 @@ class Pi(CliPreset):
         return PiRpc(["--mode", "rpc", *self._arguments(call)], call.cwd, call.env)
 
     def _arguments(self, call: Call) -> list[str]:
-        request, spec = call.request, call.request.agent
+        spec = call.request.agent
         tools = call.tools(read="read grep find ls", write="edit write", shell="bash")
         system_prompt = spec.system_prompt and self.file_with(spec.system_prompt, ".md")
         return [
             *_GUARDS,
             *(["--tools", ",".join(tools)] if tools else ["--no-tools"]),
-            *(["--extension", self.file_with(_CONFINE_EDITS, ".js")] if request.write else []),
+            *(["--extension", self.file_with(_EXTENSION, ".js")] if tools else []),
             *option("--model", spec.model),
             *option("--thinking", spec.effort),
             *option("--system-prompt", system_prompt),
