@@ -11,7 +11,6 @@ import pytest
 
 from pytest_dynworkflow.glue import pytest_internals
 from pytest_dynworkflow.glue.collection import Collection
-from pytest_dynworkflow.glue.repair import repair_landings
 from pytest_dynworkflow.glue.targets import Targets, typed
 from pytest_dynworkflow.glue.xdist_workers import Takeover
 from pytest_dynworkflow.model.errors import WorkflowError
@@ -21,7 +20,6 @@ _ALLOCATIONS_PER_COLLECTION = 100_000
 
 class Controller:
     def __init__(self, config: pytest.Config, targets: Targets) -> None:
-        repair_landings(config)
         self._config = config
         self._collection = Collection(config, targets)
         self._takeover = Takeover()

@@ -7,8 +7,7 @@ from contextlib import closing
 import pytest
 
 from pytest_dynworkflow.glue.targets import Targets
-from pytest_dynworkflow.model.edits import LANDINGS
-from pytest_dynworkflow.model.errors import WorkflowError
+from pytest_dynworkflow.model.places import LANDINGS
 
 
 def repair_landings(config: pytest.Config) -> None:
@@ -16,6 +15,7 @@ def repair_landings(config: pytest.Config) -> None:
     root = Targets(config, []).root
     if not any((root / LANDINGS).glob("*.pending")):
         return
+    from pytest_dynworkflow.model.errors import WorkflowError
     from pytest_dynworkflow.workspaces.store import Store
     from pytest_dynworkflow.workspaces.writer import Writer
 

@@ -7,8 +7,6 @@ from typing import Literal
 
 LANDED = ("applied", "already applied")
 """The states of an edit that is in the user's tree."""
-LANDINGS = ".dynamic-workflows/runs/.landings"
-"""The project's folder of records for repair and undo."""
 # HUP, INT, KILL and TERM, directly or as a shell passes them on. A crash of its own is none.
 _KILLED = {code for signal in (1, 2, 9, 15) for code in (-signal, 128 + signal)}
 

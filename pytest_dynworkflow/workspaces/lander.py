@@ -70,9 +70,6 @@ class Lander:
         self._has_written = False
         self._thread: threading.Thread | None = None
 
-    def repair(self) -> list[str]:
-        return []
-
     def base_for(
         self,
         item: str,
@@ -83,7 +80,7 @@ class Lander:
         worker: str = "",
     ) -> Base:
         """Raises ItemError if the edits of `after`, kept only as patches, exclude each other."""
-        return self._starts.base_for(item, rewind, after, (worker or item) if remote else None)
+        return self._starts.base_for(item, rewind, after, worker if remote else None)
 
     def guard(self, item: str) -> None:
         """The item's landing of an earlier run counts in this one, so its checks must hold."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import dropwhile
 from pathlib import Path
 
@@ -45,8 +45,8 @@ class Links:
     @contextmanager
     def opened(self) -> Iterator[None]:
         """While the workflow's own commands run, links lead out as they do in the project."""
-        self._count(1)
         try:
+            self._count(1)
             yield
         finally:
             self._count(-1)
@@ -57,11 +57,10 @@ class Links:
             for path, target in list(self.outward.items()):
                 old, new = (SHUT, target) if self._commands else (target, SHUT)
                 link = self._copy / path
-                with suppress(OSError):  # the item has removed it; at worst the next reset shuts it
-                    if link.readlink() == Path(old):
-                        self._scratch.unlink(missing_ok=True)
-                        self._scratch.symlink_to(new)
-                        self._scratch.replace(link)
+                if link.is_symlink() and link.readlink() == Path(old):
+                    self._scratch.unlink(missing_ok=True)
+                    self._scratch.symlink_to(new)
+                    self._scratch.replace(link)
 
     def _is_copied(self, place: Path) -> bool:
         return any(map(place.is_relative_to, self._copied))

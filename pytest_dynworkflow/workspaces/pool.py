@@ -36,6 +36,7 @@ class Pool:
         self.remote = remote
         self._project = project
         self._lock = threading.RLock()
+        self._filling = threading.Lock()
         self._source: Source | None = None
         self._history: History | None = None
         self._free: list[Slot] = []
@@ -73,7 +74,7 @@ class Pool:
     @contextmanager
     def holding(self, snapshot: Snapshot) -> Iterator[Copy]:
         """A copy of a tree that has been read before."""
-        with self._lock:  # side by side, threads would only fight over the interpreter's lock
+        with self._filling:  # side by side, threads would only fight over the interpreter's lock
             copy = Copy(self, self._take(), snapshot, snapshot.files)
         try:
             yield copy
@@ -160,10 +161,13 @@ class Copy:
         """Around a command of the workflow. For agents, no link leads out of the copy."""
         return self._slot.links.opened()
 
-    def apply(self, edit: Edit) -> bool:
-        """False, with nothing changed, if it does not fit. True too if it is there already."""
+    def apply(self, edit: Edit, mark: str | None = None) -> bool:
+        """False, with nothing changed, if it does not fit. True too if it is there already.
+
+        A mark that was only just made spares another look at every file.
+        """
         with _explained(), suppress(Conflict):
-            files = self._slot.read()
+            files = self._slot.read() if mark is None else self._marks[mark]
             writes = outcome(merge(self._store, read_edit(self._store, edit, files.get), files.get))
             result = overlaid(files, writes)
             new = writes.keys() - files.keys()

@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pytest_dynworkflow.model.edits import LANDINGS
+from pytest_dynworkflow.model.places import LANDINGS
 from pytest_dynworkflow.workspaces.objects import Changes, digest
 from pytest_dynworkflow.workspaces.packing import changes_from, pack, unpack
 

@@ -40,7 +40,7 @@ class Source:
         self._supplies = Supplies()
 
     def read(self) -> Snapshot:
-        with self._lock, self.store.tree_lock():
+        with self._lock, self.store.tree_lock(to_read=True):
             taken = time.time()
             try:
                 present, extra = self.disk.survey(self._layout)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import stat
+import sys
 import tempfile
 import uuid
 from collections.abc import Iterator, Mapping
@@ -48,9 +49,9 @@ class Store:
             self._alive.release()
             self._sweep()
 
-    def tree_lock(self) -> AbstractContextManager[None]:
+    def tree_lock(self, *, to_read: bool = False) -> AbstractContextManager[None]:
         """Held to read or write the user's tree, so that no copy gets half of a landing."""
-        return _held(self._shared / "lock")
+        return _held(self._shared / "lock", shared=to_read)
 
     def queue_lock(self) -> BaseFileLock:
         """Held from a batch's checks to its write, so that no other run lands in between."""
@@ -143,9 +144,16 @@ def _lock(path: Path) -> BaseFileLock:
 
 
 @contextmanager
-def _held(path: Path) -> Iterator[None]:
-    with _lock(path).acquire(poll_interval=0.003):
-        yield
+def _held(path: Path, *, shared: bool = False) -> Iterator[None]:
+    if sys.platform == "win32":
+        with _lock(path).acquire(poll_interval=0.003):
+            yield
+    else:  # filelock polls, and would have readers wait for each other
+        import fcntl
+
+        with path.open("ab", buffering=0) as file:
+            fcntl.flock(file, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
+            yield
 
 
 def _home(root: Path) -> Path:

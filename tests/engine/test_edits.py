@@ -264,3 +264,75 @@ def test_an_item_that_starts_over_says_what_changed(migration):
     migration.write("notes.md", "new")
     migration.run("-k", "src/a")
     assert migration.items()["migrate[src/a]"]["calls"][0]["why"] == "notes.md changed"
+
+
+def test_a_killed_landing_is_taken_back_before_the_project_is_imported_or_listed(sandbox):
+    sandbox.write("old.py", "")
+    sandbox.write(
+        "conftest.py",
+        """
+        import os, sys
+        assert os.path.exists("old.py") or os.path.exists("z.txt")
+
+        def watch(event, args):
+            if event == "os.rename" and str(args[1]).endswith("z.txt") and os.path.exists("../die"):
+                os.remove("../die")
+                os.kill(os.getpid(), 9)
+
+        sys.addaudithook(watch)
+        """,
+    )
+    sandbox.write("../die", "")
+    sandbox.workflow("""
+        @each(file=files("*.py", "*.txt", exclude="conftest.py"))
+        def edit(file, workspace):
+            workspace.shell(["sh", "-c", "rm old.py; touch a.txt z.txt"])
+    """)
+    assert sandbox.run().ret == -9
+    assert (sandbox.root / "a.txt").exists()
+    sandbox.run().stdout.fnmatch_lines(["*interrupted write of 3 file(s) was taken back*"])
+    assert sandbox.statuses() == {"edit[old.py]": "passed"}
+
+
+def test_an_item_that_is_not_run_again_keeps_its_check(sandbox):
+    sandbox.workflow("""
+        @each(name=["a", "b"])
+        def edit(name, agent, workspace):
+            agent("a", f"write {name}.flag x", may_write=f"{name}.flag")
+            workspace.verify(["test", "!", "-e", "b.flag" if name == "a" else "nothing"])
+    """)
+    assert sandbox.run("--wf-max-calls=1").ret == 2
+    sandbox.run("--lf")
+    assert sandbox.statuses() == {"edit[a]": "passed", "edit[b]": "failed"}
+
+
+def test_agents_write_through_no_link_but_commands_follow_them(sandbox):
+    outer = sandbox.outside / "outer.txt"
+    outer.write_text("outer\n")
+    sandbox.write("real.txt", "old\n")
+    (sandbox.root / "out.txt").symlink_to(outer)
+    (sandbox.root / "back.txt").symlink_to(sandbox.root / "real.txt")
+    sandbox.workflow("""
+        @each(file=["back.txt", "out.txt"])
+        def edit(file, agent, workspace):
+            workspace.verify(["grep", "-q", "outer", "out.txt"])
+            agent("a", f"write {file} new\\nsay done", may_write="*.txt")
+    """)
+    sandbox.run()
+    assert sandbox.statuses() == {"edit[back.txt]": "passed", "edit[out.txt]": "failed"}
+    assert sandbox.items()["edit[back.txt]"]["edit"]["files"] == ["real.txt"]
+    assert (outer.read_text(), sandbox.read("back.txt")) == ("outer\n", "new\n")
+
+
+def test_a_check_on_the_original_of_an_edited_file_is_refused(sandbox):
+    sandbox.write("a.txt", "good\n")
+    sandbox.workflow("""
+        import os
+
+        @once
+        def edit(agent, workspace):
+            agent("a", "write a.txt bad", may_write="a.txt")
+            workspace.verify(["grep", "-q", "good", os.path.abspath("a.txt")])
+    """)
+    sandbox.run().stdout.fnmatch_lines(["*a.txt is your own copy*"])
+    assert sandbox.read("a.txt") == "good\n"
