@@ -12,7 +12,6 @@ import pytest
 from pytest_dynworkflow import hookspecs
 from pytest_dynworkflow.glue import fixtures, options, targets
 from pytest_dynworkflow.glue.fork_safety import note_open_files
-from pytest_dynworkflow.glue.repair import repair_landings
 from pytest_dynworkflow.workflow.scope import STEP_ATTRIBUTE, Scope, scopes
 
 # Workers mostly wait for a model, so the number of cores says little. Providers' rate limits do.
@@ -38,7 +37,10 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
 
 @pytest.hookimpl(specname="pytest_load_initial_conftests", tryfirst=True)
 def pytest_before_conftests(early_config: pytest.Config) -> None:
-    repair_landings(early_config)
+    if (targets.Targets(early_config, []).root / ".dynamic-workflows" / "runs").exists():
+        from pytest_dynworkflow.glue.repair import repair_landings
+
+        repair_landings(early_config)
     note_open_files(early_config)
 
 
