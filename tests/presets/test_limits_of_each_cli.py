@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import subprocess
 
 import pytest
 
@@ -81,6 +82,17 @@ def test_codex_keeps_keys_and_limits_whatever_the_users_settings(real):
     assert (real.ask().text, real.files()) == ("ok", {"src/a.py"})
     assert "INSIDE_A" in real.server.requests[-1].text
     assert KEY not in real.server.requests[-1].text
+
+
+@pytest.mark.parametrize("mode", ["codex-warm"])
+def test_codex_reads_the_history_that_a_workspace_borrows(real):
+    copy, user = real.root.parent / "copy", ["-c", "user.name=a", "-c", "user.email=a@example.com"]
+    for arguments in (["add", "."], ["commit", "-qm", "FIRST_COMMIT"], ["clone", "-qs", ".", copy]):
+        subprocess.run(["git", *user, *arguments], cwd=real.root, check=True)
+    real.model_does(shell("codex", "git log"), OK)
+
+    assert real.ask(root=str(copy)).text == "ok"
+    assert "FIRST_COMMIT" in real.server.requests[-1].text
 
 
 @pytest.mark.parametrize("mode", ["codex-warm", "copilot", "copilot-warm"])

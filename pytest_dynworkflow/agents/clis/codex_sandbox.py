@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import os
+import re
 import sys
 from functools import lru_cache
 from pathlib import Path
 
 from pytest_dynworkflow.agents.clis.call import Call, repository
 from pytest_dynworkflow.agents.clis.transcript import Event
+from pytest_dynworkflow.project.git import GitFailed, run_git
 
 _PROFILE = "dynworkflow"
 
@@ -40,8 +43,21 @@ def sandbox_settings(call: Call) -> Event:
 def _profile(home: Path, binary: str, project: str, root: str, write: bool) -> Event:
     """A codex that knows permission profiles takes this in place of `sandbox_mode`."""
     readable = [":minimal", *_installation(Path(binary), home), repository(project, home)]
+    readable += _git_folders(root)
     access = dict.fromkeys(map(str, readable), "read")
     return {"filesystem": access | {str(Path(root).resolve()): "write" if write else "read"}}
+
+
+def _git_folders(root: str) -> list[str]:
+    """A workspace or a linked worktree keeps its history outside itself."""
+    try:
+        common = run_git(Path(root), "rev-parse", "--path-format=absolute", "--git-common-dir")
+        counts = run_git(Path(root), "-c", "core.quotePath=false", "count-objects", "--verbose")
+    except GitFailed:
+        return []
+    borrowed = re.findall(rb"^alternate: (/.*)", counts, re.MULTILINE)
+    folders = (os.path.realpath(os.fsdecode(each)) for each in (common.rstrip(b"\n"), *borrowed))
+    return [each for each in folders if not Path(each).is_relative_to(Path(root).resolve())]
 
 
 def _installation(binary: Path, home: Path) -> list[Path]:
