@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import hashlib
 import json
 import os
 import re
@@ -14,9 +13,11 @@ from pathlib import Path
 
 from pytest_dynworkflow.agents import catalog, config, environment
 from pytest_dynworkflow.agents.command_line import as_argv, command_for, prints
+from pytest_dynworkflow.agents.default_models import default_models
 from pytest_dynworkflow.agents.prices import has_price
 from pytest_dynworkflow.agents.settings import choices_after
 from pytest_dynworkflow.model.calls import AgentInfo, AgentSpec
+from pytest_dynworkflow.model.digests import digest
 from pytest_dynworkflow.model.errors import SetupError
 from pytest_dynworkflow.model.secrets import secret_variables
 from pytest_dynworkflow.processes.run import run_process
@@ -165,18 +166,19 @@ def _with_variables(spec: AgentSpec) -> AgentSpec:
 def identity(spec: AgentSpec) -> str:
     """A digest of all that changes this agent's answers, the same in any folder or machine."""
     traits = catalog.traits_of(spec.preset)
-    variables = dict(spec.env)
-    if traits.model_variables or spec.pass_env or spec.inherit_env:
+    variables, models = dict(spec.env), [spec.model] if spec.model else []
+    if traits.binary or traits.model_variables or spec.pass_env or spec.inherit_env:
         chooses = environment.name_pattern((*traits.model_variables, "*MODEL")).match
         visible = environment.child_environment(spec)
         variables.update({name: value for name, value in visible.items() if chooses(name)})
+        models = models or default_models(spec.preset, visible)
     if variables:
         secret = secret_variables(variables)
         common = environment.name_pattern(environment.COMMON).match
         variables = {n: v for n, v in variables.items() if n not in secret and not common(n)}
     program = Path(spec.binary).stem if spec.binary else traits.binary
     parts = [
-        [spec.preset, spec.model, spec.effort, spec.args, spec.system_prompt, spec.cwd],
+        [spec.preset, models, spec.effort, spec.args, spec.system_prompt, spec.cwd],
         [spec.command, spec.json_command, spec.schema_command, spec.input, spec.output],
         [program, sorted(spec.allow), spec.no_model, spec.options, variables],
     ]
@@ -184,7 +186,7 @@ def identity(spec: AgentSpec) -> str:
     for path, name in ((sys.executable, "{python}"), (spec.project, "{project}")):
         if len(path) > 1:
             text = text.replace(json.dumps(path)[1:-1], name)
-    return hashlib.sha256(text.encode("ascii")).hexdigest()[:32]
+    return digest(text)
 
 
 def describe(spec: AgentSpec, *, with_version: bool) -> AgentInfo:
