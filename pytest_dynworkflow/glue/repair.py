@@ -11,7 +11,7 @@ from pytest_dynworkflow.model.places import LANDINGS
 
 
 def repair_landings(config: pytest.Config) -> None:
-    """Every pytest run calls this. It leaves no thread or open file, so workers can be forked."""
+    """It leaves no thread or open file, so workers can be forked."""
     root = Targets(config, []).root
     if not any((root / LANDINGS).glob("*.pending")):
         return

@@ -9,16 +9,18 @@ from __future__ import annotations
 import os
 import shutil
 import stat
-import uuid
+import sys
 from contextlib import suppress
 from pathlib import Path
 
 from pytest_dynworkflow.project.contents import Stamp, stamp_of
 from pytest_dynworkflow.workspaces.links import Links
 from pytest_dynworkflow.workspaces.objects import digest
-from pytest_dynworkflow.workspaces.store import remove
+from pytest_dynworkflow.workspaces.store import Store, remove
 
 _CACHES = frozenset({".cache", ".vite", ".vite-temp", ".tmp", ".lock"})
+# Root can write to a read-only file, so it shares only what is too large to be source code.
+_SMALLEST_SHARED_BY_ROOT = 1 << 20
 
 
 def hoisted(root: Path, depth: int) -> list[str]:
@@ -28,11 +30,11 @@ def hoisted(root: Path, depth: int) -> list[str]:
 
 
 class Packages:
-    def __init__(self, root: Path, copy: Path, links: Links, masters: Path) -> None:
+    def __init__(self, root: Path, copy: Path, links: Links, store: Store) -> None:
         self._root = root
         self._copy = copy
         self._links = links
-        self._masters = masters
+        self._store = store
         self._states: dict[tuple[str, Stamp], dict[str, int]] = {}
 
     def refresh(self, folder: str) -> None:
@@ -50,13 +52,13 @@ class Packages:
                 intact.add(entry.name)
             else:
                 remove(own / entry.name)
-        # Root can write to a read-only file, and Windows cannot remove one.
-        can_share = os.name != "nt" and os.geteuid() != 0
-        for entry in _entries(original):
-            if entry.name not in intact and entry.name not in _CACHES:
-                # Tools rewrite their own records, such as .package-lock.json and .prisma, in place.
-                is_package = entry.name == ".pnpm" or entry.name[0] != "."
-                self._bring(entry, folder + entry.name, shared=can_share and is_package)
+        left_out = intact | _CACHES
+        if missing := [entry for entry in _entries(original) if entry.name not in left_out]:
+            with self._store.masters_lock():
+                for entry in missing:
+                    # Tools rewrite their own records, such as .package-lock.json, in place.
+                    is_package = entry.name == ".pnpm" or entry.name[0] != "."
+                    self._bring(entry, folder + entry.name, shared=is_package)
         states.update((e.name, _state(e)) for e in _entries(own) if e.name not in intact)
 
     def _bring(self, entry: os.DirEntry[str], path: str, *, shared: bool) -> None:
@@ -72,15 +74,20 @@ class Packages:
                 shutil.copy2(entry, own)
 
     def _share(self, entry: os.DirEntry[str], own: str) -> bool:
-        """All copies use one read-only duplicate of the file. False without hard links."""
+        """All copies use one read-only duplicate of the file. False where that cannot be."""
         status = entry.stat()
-        master = f"{self._masters}/{digest(entry.path, stamp_of(status))}"
+        if sys.platform == "win32":  # which cannot remove a read-only file
+            return False
+        if os.geteuid() == 0 and status.st_size < _SMALLEST_SHARED_BY_ROOT:
+            return False
+        master = f"{self._store.masters}/{digest(entry.path, stamp_of(status))}"
         mode = status.st_mode & ~0o222
         with suppress(FileNotFoundError):
             found = os.lstat(master)
             if (found.st_mode, found.st_mtime_ns) == (mode, status.st_mtime_ns):
                 return _hard_link(master, own)
-        scratch = self._masters / uuid.uuid4().hex
+        scratch = self._store.masters / "scratch"
+        scratch.unlink(missing_ok=True)
         shutil.copy2(entry, scratch)
         scratch.chmod(stat.S_IMODE(mode))
         scratch.replace(master)

@@ -40,7 +40,7 @@ class Slot:
         source.ignores.mirror(self.path)
         self._hoisted = hoisted(source.root, source.ignores.prefix.count("/"))
         self.links = Links(source.root, self.path, self._hoisted, folder / "link")
-        self._packages = Packages(source.root, self.path, self.links, source.store.masters)
+        self._packages = Packages(source.root, self.path, self.links, source.store)
         self._forms: dict[tuple[str, Entry], list[Entry]] = {}
         self._stand_ins: dict[str, tuple[Entry, list[Entry]]] = {}
         """The links that lead elsewhere here: as in the project, and the forms that they take."""

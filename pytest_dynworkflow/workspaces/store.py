@@ -53,6 +53,10 @@ class Store:
         """Held to read or write the user's tree, so that no copy gets half of a landing."""
         return _held(self._shared / "lock", shared=to_read)
 
+    def masters_lock(self) -> AbstractContextManager[None]:
+        """Held to add to `masters`, or every worker would make its own duplicates at once."""
+        return _held(self._shared / "packages.lock")
+
     def queue_lock(self) -> BaseFileLock:
         """Held from a batch's checks to its write, so that no other run lands in between."""
         return _lock(self._shared / "queue")
