@@ -88,7 +88,7 @@ class Flow:
         self.graph.earlier_parents = parents
         requests = journal.shelf(f"afresh:{self.run.workflow}:{fake}")
         self.afresh = Afresh(requests, self.memory.now, resume=settings.last_failed)
-        if settings.fresh and self.selection.matches is None:
+        if settings.fresh and not settings.last_failed and self.selection.matches is None:
             self.afresh.ask()
         self._later: dict[Stage, list[str]] = {}
         self.run.items = self.graph.records
@@ -124,13 +124,19 @@ class Flow:
 
     def picks(self, node: Node) -> bool:
         """Whether the item is selected. This also notes which of its answers are not wanted."""
-        picked, name, matches = self.selection.picks(node), node.record.name, self.selection.matches
-        if picked and self._settings.fresh and matches is not None and matches(node):
-            self.afresh.ask(name)
+        picked, name = self.selection.picks(node), node.record.name
+        if picked and not self._settings.last_failed:
+            self.renew(node)
         retried = self._settings.last_failed and self.outcomes.failed_its_gate(name)
         if retried and (picked or self.selection.needs(node)):
             self.afresh.ask(name, self.memory.last_calls(name))
         return picked
+
+    def renew(self, node: Node) -> None:
+        """Apply --wf-fresh to a picked item that has to run. --lf finishes an earlier request."""
+        name, matches = node.record.name, self.selection.matches
+        if self._settings.fresh and not self.afresh.since(name) and (not matches or matches(node)):
+            self.afresh.ask(name)
 
     def begin(self, node: Node) -> None:
         self.memory.begin_item(node.record.name, node.record.parent)
@@ -150,12 +156,13 @@ class Flow:
             return False
         # A gather is the gate, so --lf always runs it.
         always = node.stage.kind == "gather" or self.afresh.since(node.record.name)
-        if picked and (always or not self._settings.last_failed):
-            return True
-        carried, edit = (False, None) if blocker else self.outcomes.carry(node)
+        runs = picked and (always or not self._settings.last_failed)
+        carried, edit = (False, None) if runs or blocker else self.outcomes.carry(node)
         if carried:
             self._pass_on(node, edit)
             return False
+        if picked:
+            self.renew(node)
         if not blocker and (picked or self.selection.needs(node)):
             return True
         earlier = self.outcomes.earlier.get(node.record.name)
@@ -185,15 +192,14 @@ class Flow:
     def base_for(self, task: Task, node: Node) -> Base:
         if task.base is None:
             redoes = not task.rewind and self._redoes_its_edit(node)
-            base = self.lander.base_for(
+            task.base = self.lander.base_for(
                 node.record.name,
                 rewind=self._came_after(node) if task.rewind or redoes else [],
                 after=node.edited_upstream,
                 remote=task.remote,
                 worker=node.record.worker,
+                anew=redoes,
             )
-            # A base that says it is rewound is for replays only.
-            task.base = replace(base, rewound=False) if redoes else base
         return task.base
 
     def take_end(self, task: Task, node: Node, end: ItemEnd) -> Future[Landing] | None:

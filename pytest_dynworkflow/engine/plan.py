@@ -25,14 +25,16 @@ class _Forecast:
     """Items with nothing to estimate from."""
 
 
-def plan_lines(flow: Flow, *, fresh: bool, every_item: bool) -> Iterator[str]:
+def plan_lines(flow: Flow, *, every_item: bool) -> Iterator[str]:
     forecasts = {stage: _Forecast() for stage in flow.graph.stages}
     waiting = deque(flow.graph.start())
     while waiting:
         node = waiting.popleft()
         picked = flow.picks(node)
-        renewed = picked and (fresh or flow.afresh.since(node.record.name))
+        renewed = picked and flow.afresh.since(node.record.name)
         carried = not renewed and not node.blocker and flow.outcomes.carry(node)[0]
+        if picked and not carried:
+            flow.renew(node)
         if picked or (not carried and flow.selection.needs(node)):
             _add(forecasts[node.stage], flow, node, carried)
         if not carried:

@@ -65,9 +65,7 @@ def show_plan(
             terminal.write_sep("-", f"plan for {flow.run.workflow}")
             for name, value in flow.run.params.items():
                 terminal.write_line(mask(f"{name} = {value!r}"))
-            for line in plan_lines(
-                flow, fresh=settings.fresh, every_item=config.get_verbosity() > 0
-            ):
+            for line in plan_lines(flow, every_item=config.get_verbosity() > 0):
                 terminal.write_line(mask(line))
     finally:
         journal.close()

@@ -45,9 +45,9 @@ class StoredItem:
 class _Head:
     kept: Kept
     """Without its payload."""
-    used: int
+    made: int
     check: str
-    """A digest of the outcome and its grounds. Empty unless the item is finished and trusted."""
+    """A digest of the outcome and its grounds."""
 
 
 class Items:
@@ -62,15 +62,14 @@ class Items:
         """Note where a new item came from, so that it has the same name after a kill."""
         if item not in self._heads:
             kept = Kept("running", False, parent, 0.0, [], "")
-            self._write(item, _RUNNING, [], _Head(kept, today(), ""), None)
+            self._write(item, _RUNNING, [], _Head(kept, time.time_ns(), ""), None)
 
     def reopen(self, item: str) -> None:
         """It is about to get a new answer, of which its last outcome knows nothing."""
-        head = self._heads.get(item)
-        if head is not None and head.kept.status != "running":
-            statement = f"UPDATE items SET finished = {_RUNNING}, made = ?, used = ? WHERE id = ?"
-            self._journal.write(statement, (time.time_ns(), today(), self._id(item)))
-            self._heads[item] = _Head(replace(head.kept, status="running"), today(), "")
+        self._journal.write(
+            "UPDATE items SET finished = ?1, made = ?2, used = ?3 WHERE id = ?4 AND finished != ?1",
+            (_RUNNING, time.time_ns(), today(), self._id(item)),
+        )
 
     def put(
         self, item: str, signature: str, kept: Kept, calls: list[str], grounds: list[Grounds]
@@ -80,18 +79,19 @@ class Items:
         body = self._journal.sealer.seal(to_bytes(f"{line}\n{kept.payload}"))
         check = digest(f"{state} {kept.status} {kept.found_wanting} {kept.parent}", body)
         last = self._heads.get(item)
-        if last and (last.check, last.used) == (check, today()):
+        if last and last.check == check and self._still_stands(item, last):
             return
         trees = list({each.tree for each in grounds} - {""})
-        self._write(item, state, trees, _Head(replace(kept, payload=""), today(), check), body)
+        head = _Head(replace(kept, payload=""), time.time_ns(), check)
+        self._write(item, state, trees, head, body)
 
     def all(self) -> dict[str, Kept]:
         return {item: head.kept for item, head in self._heads.items()}
 
     def get(self, item: str) -> StoredItem | None:
-        query = "SELECT finished, used, head, body FROM items WHERE id = ?"
-        for state, used, sealed_head, sealed in self._journal.read(query, (self._id(item),)):
-            head = self._read_head(state, used, sealed_head)
+        query = "SELECT finished, made, used, head, body FROM items WHERE id = ?"
+        for state, made, used, sealed_head, sealed in self._journal.read(query, (self._id(item),)):
+            head = self._read_head(state, made, sealed_head)
             body = self._journal.sealer.unseal(sealed)
             if head is not None and body is not None:
                 kept = head[1].kept
@@ -110,9 +110,14 @@ class Items:
 
     @cached_property
     def _heads(self) -> dict[str, _Head]:
-        query = "SELECT finished, used, head FROM items WHERE workflow = ?"
+        query = "SELECT finished, made, head FROM items WHERE workflow = ?"
         rows = self._journal.read(query, (self._workflow_id,))
         return dict(filter(None, [self._read_head(*row) for row in rows]))
+
+    def _still_stands(self, item: str, head: _Head) -> bool:
+        """Since the row was read, a new answer or another run may have changed it."""
+        query = "SELECT finished, made, used FROM items WHERE id = ?"
+        return self._journal.read(query, (self._id(item),)) == [(_FINISHED, head.made, today())]
 
     def _id(self, item: str) -> str:
         return digest(self._workflow, item)
@@ -124,18 +129,18 @@ class Items:
         usage = [usage_to_json(each) for each in kept.usage]
         fields = [item, head.check, kept.status, kept.found_wanting, kept.parent, kept.seconds]
         sealed = self._journal.sealer.seal(to_bytes(encode_json([*fields, usage])))
-        place = self._id(item), self._workflow_id, time.time_ns(), head.used
+        place = self._id(item), self._workflow_id, head.made, today()
         self._journal.write(
             "INSERT OR REPLACE INTO items VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
             (*place, state, encode_json(trees), sealed, body),
         )
         self._heads[item] = head
 
-    def _read_head(self, state: int, used: int, sealed: bytes) -> tuple[str, _Head] | None:
+    def _read_head(self, state: int, made: int, sealed: bytes) -> tuple[str, _Head] | None:
         head = self._journal.sealer.unseal(sealed)
         if head is None:
             return None
         item, check, status, wanting, parent, seconds, usage = json.loads(to_text(head))
         status = "running" if state == _RUNNING else status
         kept = Kept(status, wanting, parent, seconds, [Usage(*each) for each in usage], "")
-        return item, _Head(kept, used, check if state == _FINISHED else "")
+        return item, _Head(kept, made, check)

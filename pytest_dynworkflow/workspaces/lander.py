@@ -78,9 +78,10 @@ class Lander:
         after: Sequence[str],
         remote: bool,
         worker: str = "",
+        anew: bool = False,
     ) -> Base:
         """Raises ItemError if the edits of `after`, kept only as patches, exclude each other."""
-        return self._starts.base_for(item, rewind, after, worker if remote else None)
+        return self._starts.base_for(item, rewind, after, worker if remote else None, anew=anew)
 
     def guard(self, item: str) -> None:
         """The item's landing of an earlier run counts in this one, so its checks must hold."""

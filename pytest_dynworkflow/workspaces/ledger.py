@@ -71,29 +71,28 @@ class Ledger:
         load_contents(self._objects, landed.contents)
         return landed
 
-    def rewound(
+    def entangled(
         self, landings: Sequence[Landed], keep: Collection[str], current: Lookup
-    ) -> dict[str, Entry | None]:
-        """The files before these landings. Where several have a file, the first counts.
+    ) -> list[Landed]:
+        """These landings, and then those that lose their part of a file when they are rewound.
 
-        A landing that thereby loses its part of a file goes whole, unless its item is in `keep`:
-        half an edit would break the tests.
+        Such a one goes whole, unless its item is in `keep`: half an edit would break the tests.
         """
-        files: dict[str, Entry | None] = {}
+        files: set[str] = set()
         todo = list(landings)
         seen = {landed.item for landed in todo} | set(keep)
         for landed in todo:
             for path, (start, _) in landed.changes.items():
                 if path in files:
                     continue
-                files[path] = start
+                files.add(path)
                 for item, left in reversed(_up_to(self._chain(path), current(path))):
                     if left == start:
                         break
                     if item not in seen:
                         seen.add(item)
                         todo += filter(None, [self.standing(item, current)])
-        return files
+        return todo
 
     def add(
         self, item: str, run: str, generation: str, changes: Changes, writes: Changes, now: Lookup

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pytest_dynworkflow.model.bases import Base, BaseFile
 from pytest_dynworkflow.model.errors import ItemError
-from pytest_dynworkflow.workspaces.ledger import Ledger, Shelf, store_updates
+from pytest_dynworkflow.workspaces.ledger import Landed, Ledger, Shelf, store_updates
 from pytest_dynworkflow.workspaces.objects import Changes, Entry, outcome
 from pytest_dynworkflow.workspaces.patches import Conflict, merge
 from pytest_dynworkflow.workspaces.pool import Pool
@@ -53,9 +53,19 @@ class Starts:
             self._landed += changes if self._apply else ()
 
     def base_for(
-        self, item: str, rewind: Sequence[str], after: Sequence[str], remote: str | None
+        self,
+        item: str,
+        rewind: Sequence[str],
+        after: Sequence[str],
+        remote: str | None,
+        *,
+        anew: bool,
     ) -> Base:
-        """`remote` names the worker, if it has a checkout of its own."""
+        """`remote` names the worker, if it has a checkout of its own.
+
+        A rewound tree is the one that old answers saw, and is for replays only. With `anew` it is
+        for new answers, which must see what the user typed while the old ones were made.
+        """
         source = self._pool.source
         current = source.disk.entry
         with self.lock:
@@ -79,7 +89,8 @@ class Starts:
             files = None
             if landings:
                 with suppress(Conflict):
-                    files = self._with(ledger.rewound(landings, upstream, current), upstream)
+                    undone = ledger.entangled(landings, upstream, current)
+                    files = self._with(self._without(undone, anew=anew), upstream)
             if files is None:
                 landings = []
                 try:
@@ -96,7 +107,7 @@ class Starts:
             generation, replaces = (own.generation, own.id) if own in landings else (own.id, "")
         return Base(
             self._spelled_out(files),
-            rewound=bool(landings),
+            rewound=bool(landings) and not anew,
             generation=generation,
             replaces=replaces,
             token=uuid.uuid4().hex,
@@ -117,6 +128,19 @@ class Starts:
             seen |= todo
             todo = {name for known in todo for name in self._after.get(known, ())} - seen
         return seen
+
+    def _without(self, landings: list[Landed], *, anew: bool) -> Overlay:
+        """The files before these landings. Where several have a file, the first counts."""
+        source = self._pool.source
+        before = {path: sides[0] for it in reversed(landings) for path, sides in it.changes.items()}
+        if anew:
+            files = {path: source.disk.entry(path) for path in before}
+            with suppress(Conflict):
+                for landed in sorted(landings, key=lambda landed: -landed.order):
+                    back = {path: (new, old) for path, (old, new) in landed.changes.items()}
+                    files.update(outcome(merge(source.store, back, files.__getitem__)))
+                return files
+        return before
 
     def _with(self, files: Overlay, upstream: set[str]) -> Overlay:
         """Add the upstream edits wherever the user's tree does not supply them."""

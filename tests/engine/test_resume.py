@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 
-from tests.support.projects import FLOW, FORKED, both_modes
+from tests.support.projects import FLOW, FORKED, both_modes, wait_for
 
 REVIEW = """
     @each(file=files("src/*"))
@@ -399,3 +399,38 @@ def test_a_fresh_answer_from_a_fallback_hides_the_first_agents_old_one(sandbox):
         results.append(sandbox.items()["ask"]["results"])
         sandbox.flag("spent").touch()
     assert results[0] != results[1] == results[2]
+
+
+def test_lf_with_wf_fresh_asks_afresh_only_for_what_lf_runs(sandbox):
+    sandbox.workflow("""
+        @each(n=[1, 2, 3])
+        def ask(n, agent):
+            agent("a", f"say {n}")
+            agent("a", "first once exit 1\\nsay more")
+    """)
+    assert (sandbox.run().ret, sandbox.new_calls()) == (1, 6)
+    sandbox.run("--lf", "--wf-fresh", "--wf-plan").stdout.fnmatch_lines(["4 answers would replay"])
+    assert (sandbox.run("--lf", "--wf-fresh").ret, sandbox.new_calls()) == (0, 2)
+    assert (sandbox.run("--wf-fresh", "--wf-max-calls=2").ret, sandbox.new_calls()) == (2, 2)
+    sandbox.run("--wf-plan")
+    assert (sandbox.run("--lf", "--wf-fresh").ret, sandbox.new_calls()) == (0, 4)
+
+
+def test_an_edit_that_is_redone_sees_what_the_user_typed_while_it_was_first_made(sandbox):
+    sandbox.write("log", "old\n1\n2\n3\n")
+    sandbox.workflow("""
+        @once
+        def edit(agent):
+            prompt = "read log\\ntouch asked\\nawait typed\\nappend log line"
+            return agent("a", prompt, may_write="log")
+    """)
+    sandbox.commit()
+    process = sandbox.start()
+    wait_for(sandbox.flag("asked").exists)
+    sandbox.edit("log", "old", "mine")
+    sandbox.flag("typed").touch()
+    assert (process.wait(), sandbox.new_calls()) == (0, 1)
+    for calls in (1, 0):
+        assert (sandbox.run().ret, sandbox.new_calls()) == (0, calls)
+        assert sandbox.read("log") == "mine\n1\n2\n3\nline\n"
+        assert sandbox.items()["edit"]["results"][0].split() == ["mine", "1", "2", "3"]

@@ -209,3 +209,22 @@ def test_shards_merge(root, tmp_path):
         write(root, {"flow.py": "text" * 100})
         with pytest.raises(SetupError, match=message):
             merge(root / JOURNAL, [root / bad])
+
+
+def test_an_outcome_that_another_run_wrote_meanwhile_does_not_outlive_this_runs(tmp_path):
+    failed = Kept("failed", True, None, 1.0, [], "")
+
+    def end_elsewhere(item, kept):
+        with run(tmp_path) as other:
+            other.keep_item(item, "signature", kept, [], False)
+
+    end_elsewhere("fails again", failed)
+    with run(tmp_path) as memory:
+        memory.kept_items()
+        end_elsewhere("fails again", PASSED)
+        end_elsewhere("never ends", PASSED)
+        memory.keep_item("fails again", "signature", failed, [], False)
+        ask(memory, "never ends")
+    with run(tmp_path) as memory:
+        statuses = {item: kept.status for item, kept in memory.kept_items().items()}
+    assert statuses == {"fails again": "failed", "never ends": "running"}
