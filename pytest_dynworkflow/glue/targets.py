@@ -104,9 +104,7 @@ class Targets:
         if path.name == "__init__.py":
             return set(), set()
         offer = self._helpers.offer_to(path, text)
-        steps = {
-            name for name, home in offer.steps.items() if by_name or home.parent != path.parent
-        }
+        steps = {name for name, home in offer.steps if by_name or home.parent != path.parent}
         return offer.makers, steps
 
     @functools.cached_property
@@ -185,14 +183,16 @@ def _project_root(config: pytest.Config) -> Path:
     paths = (here / argument.partition("::")[0] for argument in given.file_or_dir)
     named = [Path(os.path.normpath(path)) for path in paths if os.path.exists(path)]  # noqa: PTH110
     if config.inipath or (root / "setup.py").exists():
-        top = _nearest_with(here, ".git")
-        inside = top and top.is_relative_to(root) and all(p.is_relative_to(top) for p in named)
-        return top if top and inside else root
-    tops = (_nearest_with(p, ".git", ".dynamic-workflows/agents.json") for p in (here, *named))
-    return next(filter(None, tops), here)
+        top = _nearest_project(here)
+        if top is None or not top.is_relative_to(root):
+            return root
+        reaches_out = not all(path.is_relative_to(top) for path in named)
+        return root if reaches_out and _nearest_project(root) else top
+    return next(filter(None, map(_nearest_project, (here, *named))), here)
 
 
-def _nearest_with(start: Path, *names: str) -> Path | None:
+def _nearest_project(start: Path) -> Path | None:
+    names = ".git", ".dynamic-workflows/agents.json"
     for folder in (start, *start.parents):
         if folder != start and folder == Path.home():
             break

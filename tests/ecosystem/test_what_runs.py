@@ -1,6 +1,7 @@
 """Which project a command line means, which of its files run, and with which settings."""
 
 import shlex
+import shutil
 
 import pytest
 
@@ -37,9 +38,14 @@ def test_a_workflow_kept_elsewhere_runs_on_this_repository(project, mode):
     assert project.statuses() == {"ask[ours.txt]": "passed"}
 
 
-def test_settings_above_the_repository_do_not_widen_the_project(project):
+@pytest.mark.parametrize("case", ["repository", "no repository", "workflow elsewhere"])
+def test_settings_above_the_project_do_not_widen_it(project, case):
     project.write("../pyproject.toml", "")
-    project.run()
+    if case == "no repository":
+        shutil.rmtree(project.root / ".git")
+    flow = "../shared/flow.py" if case == "workflow elsewhere" else FLOW
+    project.workflow(ASKS, flow)
+    project.pytest(flow)
     assert project.statuses() == {"ask[ours.txt]": "passed"}
 
 
@@ -64,11 +70,23 @@ def test_the_rerun_command_keeps_the_agent_and_the_way_round_the_set_up(project)
     assert (project.pytest(*shlex.split(command)[1:]).ret, project.new_calls()) == (1, 0)
 
 
-def test_steps_that_come_through_helper_modules_run(sandbox):
+def test_steps_that_come_through_helper_modules_run(sandbox, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(sandbox.root / "site-packages"))
     factory = "def make():\n    @once\n    def made(): ...\n    return made\n"
     sources = {
         "kit/__init__.py": "from .steps import make, once, ready",
         "kit/steps.py": f"{IMPORTS}{factory}@once\ndef ready(): ...",
+        "far.py": "import farther",
+        "farther.py": "import far\nfrom farthest import make",
+        "farthest.py": "from kit import make",
+        "workflows/deep.py": "from farther import make\nwork = make()",
+        "workflows/cyclic.py": "import far\nwork = far.farther.make()",
+        "site-packages/shared-1.dist-info/METADATA": "\nRequires-Dist: pytest-dynworkflow",
+        "site-packages/shared-1.dist-info/RECORD": "shared/__init__.py,,",
+        "site-packages/shared/__init__.py": "from .outer import once",
+        "site-packages/shared/outer.py": "from .inner import once",
+        "site-packages/shared/inner.py": IMPORTS,
+        "workflows/installed.py": "from shared import once\n@once\ndef work(): ...",
         "workflows/made.py": "from kit import make as new\nwork = new()",
         "workflows/dotted.py": "import kit.steps\nwork = kit.steps.make()",
         "workflows/decorated.py": "from kit import (\n  once,\n)\n@once\ndef work(): ...",
@@ -79,7 +97,7 @@ def test_steps_that_come_through_helper_modules_run(sandbox):
     }
     for name, text in sources.items():
         sandbox.write(name, text)
-    sandbox.pytest("workflows").assert_outcomes(passed=4)
+    sandbox.pytest("workflows").assert_outcomes(passed=7)
     sandbox.pytest("workflows/made.py").assert_outcomes(passed=1)
 
 
@@ -101,7 +119,7 @@ def test_a_workflow_that_python_cannot_decode_is_not_passed_over(project):
 def test_a_setting_that_would_have_no_effect_is_refused(project, settings, option, message):
     project.write("pytest.ini", settings)
     project.write(FLOW, project.read(FLOW) + 'param("fail_on", "critical")')
-    result = project.run(option)
+    result = project.pytester.runpytest_inprocess(FLOW, option)
     assert (result.ret, project.new_calls()) == (pytest.ExitCode.USAGE_ERROR, 0)
     result.stderr.fnmatch_lines([message])
 
