@@ -28,6 +28,7 @@ CHANGED = files(
         ],
     ),
     since=BASE,
+    deleted=True,
 )
 FAIL_ON = param("fail_on", "high", choices=["critical", "high", "medium", "low", "info", "never"])
 
@@ -44,6 +45,7 @@ Severity: critical is exploitable or destroys data in normal use; high gives a w
 crash in normal use; medium needs unusual input; low is harmless today.
 
 Place each defect in this file, at the changed line that causes it, numbered as the file is now.
+If the change deletes the file, look for what relied on it, and give no line.
 File: """
 
 REFUTE = """\
@@ -74,7 +76,10 @@ def verify(finding: Finding, agent):
     """Keep a finding only if its place exists and a sceptic cannot refute it."""
     if finding.file not in CHANGED:
         reject(f"{finding.file} is not among the changed files")
-    if not 1 <= (finding.line or 1) <= max(1, len(Path(finding.file).read_bytes().splitlines())):
+    path = Path(finding.file)
+    if not path.exists():
+        finding.line = None
+    elif not 1 <= (finding.line or 1) <= max(1, len(path.read_bytes().splitlines())):
         reject(f"{finding.file} has no line {finding.line}")
     prompt = f"{REFUTE}{finding.model_dump_json()}\n\n{changes(finding.file, BASE).diff}"
     verdict = agent("skeptic", prompt, schema=Verdict)

@@ -6,7 +6,7 @@ import codecs
 import os
 import posixpath
 import stat
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,10 +29,15 @@ class Listing:
 
 
 def list_files(
-    project: Project, globs: Sequence[str], root: str, exclude: Sequence[str]
+    project: Project,
+    globs: Sequence[str],
+    root: str,
+    exclude: Sequence[str],
+    deleted: Collection[str] = (),
 ) -> Listing:
     """Globs are relative to `root`. Raises SetupError when no text file matches.
 
+    The paths in `deleted` are listed as if they were there.
     An exclude pattern is relative to `root` or to the project. As in .gitignore, one without a
     slash matches at any depth, and one that matches a folder leaves out all below it.
     """
@@ -40,11 +45,12 @@ def list_files(
     prefix = _prefix(top, root)
     wanted = matcher([glob.replace(os.sep, "/") for glob in globs or ["**"]])
     unwanted = matcher([form for glob in exclude for form in _exclude_forms(glob, prefix)])
-    below = [path[len(prefix) :] for path in project.paths() if path.startswith(prefix)]
+    paths = sorted({*project.paths(), *deleted}) if deleted else project.paths()
+    below = [path[len(prefix) :] for path in paths if path.startswith(prefix)]
     matched = [path for path in below if wanted(path)]
     listing = Listing([], {})
     for path in [prefix + path for path in matched if not unwanted(path)]:
-        if reason := _reason_to_leave_out(top, path):
+        if reason := _reason_to_leave_out(top, path, is_deleted=path in deleted):
             shown = os.fsencode(path).decode("utf-8", errors="backslashreplace")
             listing.left_out[shown] = reason
         else:
@@ -88,9 +94,11 @@ def _hint(listing: Listing, any_matched: bool, any_listed: bool) -> str:
     return "check the pattern (`**/` looks in every folder) and what git ignores"
 
 
-def _reason_to_leave_out(top: Path, path: str) -> str | None:
+def _reason_to_leave_out(top: Path, path: str, *, is_deleted: bool) -> str | None:
     if path.encode("utf-8", errors="ignore").decode("utf-8") != path:
         return "its name is not valid UTF-8"
+    if is_deleted:
+        return None
     file = f"{top}/{path}"
     try:
         status = os.lstat(file)

@@ -38,6 +38,13 @@ def changed_files(project: Project, ref: str) -> set[str]:
     return {path for path in paths if path in changed or path.startswith(nested)}
 
 
+def deleted_files(project: Project, ref: str) -> set[str]:
+    """A file that was renamed is not among them."""
+    options = ("--name-only", "-z", "--relative", "--diff-filter=D", _base(project, ref).commit)
+    names = split_names(run_git(project.root, *_DIFF, *options, "--", "."))
+    return {name for name in names if not os.path.lexists(project.root / name)}
+
+
 def changed_lines(project: Project, ref: str, path: str) -> set[int]:
     """Added and changed lines, numbered as in the file now."""
     hunks = _HUNK.findall(_diff(project, ref, path, "--unified=0", "--text"))

@@ -22,16 +22,18 @@ def files(
     root: str | os.PathLike[str] = ".",
     exclude: str | Sequence[str] = (),
     since: str | None = None,
+    deleted: bool = False,
 ) -> list[str]:
     """The project's text files that match, sorted, relative to the project root.
 
         files("**/*.py", root="src", exclude=["**/migrations/**"])
 
     With `since`, or `--wf-since` (which wins), only those changed since the merge base with that
-    git ref. Matching nothing is a usage error; nothing having changed is not.
+    git ref, and with `deleted` also those that the change removes. Matching nothing is a usage
+    error; nothing having changed is not.
     """
     from pytest_dynworkflow.project.listing import list_files
-    from pytest_dynworkflow.project.since import changed_files
+    from pytest_dynworkflow.project.since import changed_files, deleted_files
 
     if not all(isinstance(glob, str) for glob in globs):
         raise SetupError(
@@ -43,8 +45,9 @@ def files(
     note_listing()
     try:
         with unwatched():
-            listing = list_files(scope.project, globs or ["**/*"], os.fspath(root), excluded)
-            changed = None if ref is None else changed_files(scope.project, ref)
+            gone = deleted_files(scope.project, ref) if deleted and ref is not None else set()
+            listing = list_files(scope.project, globs or ["**/*"], os.fspath(root), excluded, gone)
+            changed = None if ref is None else changed_files(scope.project, ref) | gone
     except SetupError:
         if scope.in_workflow:
             raise

@@ -82,6 +82,20 @@ def test_review_diff_gates_on_a_removed_guard(sandbox, line):
     assert "1 at or above high" in example.items["gate"]["reason"]
 
 
+def test_review_diff_gates_on_a_deleted_file(sandbox):
+    files = {"shop/guard.py": "def check(user):\n    assert user.admin\n", "old.lock": "1\n"}
+    example = Example(sandbox, "review_diff", SHOP | files)
+    for name in files:
+        (sandbox.root / name).unlink()
+    sandbox.git("mv", "shop/cart.py", "shop/basket.py")
+    gone = finding("shop/guard.py", 2, "Nothing checks the user")
+    example.script(rule("reviewer", "-    assert user.admin", [gone]))
+    assert example.run().ret == 1
+    assert "1 at or above high" in example.items["gate"]["reason"]
+    reviewed = {name for name in example.items if name.startswith("review")}
+    assert reviewed == {"review[shop/basket.py]", "review[shop/guard.py]"}
+
+
 def test_route_auth_audit_lets_the_second_pass_overturn_either_way(sandbox):
     example = Example(sandbox, "route_auth_audit", SHOP)
     files = {"GET /cart": "cart", "GET /orders": "orders", "GET /me": "auth", "GET /gone": "gone"}
