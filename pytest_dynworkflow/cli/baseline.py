@@ -39,6 +39,6 @@ def run(arguments: argparse.Namespace) -> int:
     print(
         f"Accepted {accepted} of {last['workflow']} in {os.path.relpath(path)}. Commit that file."
     )
-    if not record["complete"]:
+    if not record["complete"] or record["changed_only"]:
         print("That run did not check everything, so earlier entries were kept.")
     return 0

@@ -39,6 +39,7 @@ def selection_for(
     narrowing = _narrowing(config, settings)
     description = _description(config, nodeids, dropped, narrowing)
     run.selection = description if nodeids or dropped else shlex.join(narrowing)
+    run.changed_only = collected.changed_only
     selection = Selection(shard=settings.shard)
     deselects = any(prefix.startswith(collected.module.nodeid) for prefix in prefixes)
     # Only the names of items that are made at run time can still matter.

@@ -177,6 +177,8 @@ class Run:
     """Why work was cut off, when it was."""
     selection: str = ""
     """How the run was narrowed, such as `-k auth`. Such a run never speaks for the whole."""
+    changed_only: bool = False
+    """Its items come from the files that have changed since some git ref."""
     commit: str | None = None
     workers: int = 1
     settings: dict[str, Any] = field(default_factory=dict)

@@ -77,7 +77,7 @@ def _sarif_result(finding: FindingRecord, rule: str, places: _Places, limit: int
     }
     if finding.accepted:
         result["suppressions"] = [{"kind": "external", "justification": "In the baseline."}]
-        result["level"] = "note"
+        result["level"] = "note"  # GitHub ignores suppressions
     return result
 
 

@@ -11,6 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
+from pytest_dynworkflow.model.digests import digest
 from pytest_dynworkflow.model.errors import SetupError
 from pytest_dynworkflow.model.run import SEVERITIES, FindingRecord
 from pytest_dynworkflow.reports.records import FORMAT_VERSION, replace_file
@@ -199,8 +200,8 @@ def check_baseline(path: Path) -> None:
 def write_baseline(run_folder: Path, path: Path) -> int:
     """Accept the findings of the run in `run_folder`, and return how many it reported.
 
-    Only a complete run shows that a finding is gone, so only such a run drops entries, and only
-    those of its own workflow.
+    An entry is dropped only by a run that looked for it again: a complete one of the same
+    workflow, with the same settings.
     """
     try:
         run = json.loads((run_folder / "run.json").read_bytes())
@@ -210,19 +211,22 @@ def write_baseline(run_folder: Path, path: Path) -> int:
         raise SetupError(f"the run in {run_folder} has not finished; let it end, or run it again")
     found = [_from_entry(entry) for entry in run["findings"]]
     reported = {(anchor_of(finding), finding.title) for finding in found}
-    listed = [(finding, run["workflow"]) for finding in found]
+    # A param() inside a step is known only from the command line.
+    given = sorted(word for word in run["rerun_options"] if word.startswith("--wf-set="))
+    settings = digest(json.dumps(run["params"], sort_keys=True), *given)[:8]
+    ours = {"workflow": run["workflow"], "settings": settings}
+    whole = run["complete"] and not run["changed_only"]
+    listed = [(finding, ours) for finding in found]
     if earlier := _read_baseline(path):
-        owners = [entry.get("workflow") for entry in json.loads(path.read_bytes())["findings"]]
-        for entry, owner in zip(earlier, owners, strict=True):
-            superseded = run["complete"] or (anchor_of(entry), entry.title) in reported
-            if owner != run["workflow"] or not superseded:
-                listed.append((entry, owner))
+        for entry, fields in zip(earlier, json.loads(path.read_bytes())["findings"], strict=True):
+            origin = {key: fields.get(key) for key in ours}
+            gone = whole and origin == ours and entry.file not in run["left_out"]
+            again = (anchor_of(entry), entry.title) in reported
+            if not gone and not (again and origin["workflow"] == run["workflow"]):
+                listed.append((entry, origin))
     listed.sort(key=lambda pair: (pair[0].file, pair[0].line or 0, pair[0].title))
     keys = ("file", "line", "severity", "title", "description", "fingerprint")
-    entries = [
-        {key: getattr(finding, key) for key in keys} | {"workflow": owner}
-        for finding, owner in listed
-    ]
+    entries = [{key: getattr(finding, key) for key in keys} | origin for finding, origin in listed]
     text = json.dumps({"version": FORMAT_VERSION, "findings": entries}, indent=2) + "\n"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

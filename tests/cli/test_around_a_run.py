@@ -78,6 +78,29 @@ def test_baseline_turns_the_gate_green_but_not_from_a_rehearsal(sandbox, dynwork
     assert sandbox.run().ret == 0
 
 
+def test_baseline_keeps_the_entries_that_a_narrower_run_did_not_look_for(sandbox, dynworkflow):
+    def accept(*arguments):
+        sandbox.run(*arguments)
+        assert dynworkflow("baseline").code == 0
+        entries = json.loads(sandbox.read(".dynamic-workflows/baseline.json"))["findings"]
+        return [entry["file"] for entry in entries]
+
+    sandbox.write("a.txt", "bad")
+    sandbox.write("b.txt", "bad")
+    sandbox.workflow("""
+        @each(file=files(param("glob", "*.txt")))
+        def check(file, report):
+            if "bad" in open(file).read():
+                report.findings([{"severity": "high", "file": file, "line": 1, "title": "Bad"}])
+    """)
+    sandbox.commit()
+    assert accept() == accept("--wf-set=glob=a.*") == accept("-k", "a.txt") == ["a.txt", "b.txt"]
+    sandbox.write("a.txt", "good")
+    assert accept() == ["b.txt"]
+    sandbox.edit(FLOW, '"*.txt")', '"*.txt"), since="HEAD"')
+    assert accept() == ["b.txt"]
+
+
 def test_undo_restores_all_but_what_changed_since(sandbox, dynworkflow):
     sandbox.write("a.txt", "old")
     sandbox.write("b.txt", "old")
