@@ -1,5 +1,6 @@
 import errno
 import json
+import random
 import re
 import subprocess
 import sys
@@ -175,3 +176,25 @@ def test_a_run_goes_on_where_no_folder_can_be_made(tmp_path):
     (tmp_path / ".dynamic-workflows").write_text("a file", encoding="utf-8")
     sample = troubled_review(tmp_path).finish(1)
     assert "is incomplete" in sample.folder.overview.notes[-1].text
+
+
+@pytest.mark.parametrize("size", [0, 5000], ids=["literal", "delta"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_secret_in_a_binary_patch_stays_out_of_the_folder(tmp_path, size, encoding):
+    secret = "sk-" + random.Random(1).randbytes(100).hex()
+    old = b"\0" + random.Random(2).randbytes(size)
+    sample = Sample(tmp_path, secrets={"KEY": secret})
+
+    def saved(before, after):
+        (tmp_path / "before").write_bytes(before)
+        (tmp_path / "after").write_bytes(after)
+        command = ["git", "diff", "--no-index", "--binary", "before", "after"]
+        patch = subprocess.run(command, cwd=tmp_path, capture_output=True, check=False).stdout
+        assert (b"\ndelta " in patch) == bool(size)
+        return sample.folder.save_patch(sample.item("edit"), patch)
+
+    new = old + secret.encode(encoding) + old
+    assert saved(old, new).startswith("../.unmasked/")
+    assert saved(new, old).startswith("../.unmasked/")
+    assert saved(old, old + b"harmless").startswith("diffs/")
+    sample.finish()
