@@ -11,6 +11,7 @@ from pytest_dynworkflow.cli import context
 from pytest_dynworkflow.glue import options
 from pytest_dynworkflow.journal import store
 from pytest_dynworkflow.model.errors import SetupError
+from pytest_dynworkflow.project.hiding import hide_journal
 from pytest_dynworkflow.reports.text import counted
 
 
@@ -45,10 +46,9 @@ def merge(arguments: argparse.Namespace) -> int:
         for source in arguments.sources
         for file in sorted(source.rglob("journal.sqlite")) or [source]
     ]
-    new_cache = cache if cache and path.is_relative_to(cache) and not cache.exists() else None
     added = counted(store.merge(path, sources), "answer")
-    if new_cache:  # pytest hides its cache from git only if it makes the folder itself
-        (new_cache / ".gitignore").write_text("*\n", encoding="utf-8")
+    if cache is not None:
+        hide_journal(path, cache)
     print(f"Added {added} from {counted(len(sources), 'journal')} to {path}.")
     return 0
 

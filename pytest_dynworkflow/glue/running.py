@@ -34,6 +34,7 @@ from pytest_dynworkflow.model.errors import SetupError, WorkflowError
 from pytest_dynworkflow.model.run import CallRecord, ItemRecord
 from pytest_dynworkflow.model.secrets import Mask, secret_variables
 from pytest_dynworkflow.processes.guard import inside_workflow, stop_guard
+from pytest_dynworkflow.project.hiding import hide_journal
 from pytest_dynworkflow.reports.findings import check_baseline
 from pytest_dynworkflow.workflow.reads import unwatched
 
@@ -180,15 +181,12 @@ class Running:
         return launcher, launcher.inbox
 
     def _prepare_cache(self) -> None:
-        """pytest marks its cache as ignored by git only if it makes the folder itself."""
         cache, journal = options.cache_folder(self._config), self._settings.journal
         if cache is not None and journal is not None and journal.is_relative_to(cache):
             with suppress(OSError):  # the journal then says that answers cannot be kept
                 if self._project.root == self._config.rootpath:
                     self._config.cache.mkdir(journal.parent.name)
-                elif not cache.exists():
-                    cache.mkdir(parents=True)
-                    (cache / ".gitignore").write_text("*\n", encoding="utf-8")
+                hide_journal(journal, cache)
 
     def _warn(self, notices: list[str]) -> None:
         terminal: Any = self._config.pluginmanager.get_plugin("terminalreporter")

@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 from pytest_dynworkflow.model.edits import LANDED
+from pytest_dynworkflow.project.hiding import hide_from_git
 
 RUNS = Path(".dynamic-workflows", "runs")
 HISTORY = ".history"
@@ -42,9 +43,7 @@ def is_live(folder: Path) -> bool:
 def claim(runs: Path, stem: str) -> tuple[Path, sqlite3.Connection]:
     """`runs/<stem>`, or `<stem>.2` and so on while that is live. Closing the lock frees it."""
     (runs / ".locks").mkdir(parents=True, exist_ok=True)
-    ignore = runs / ".gitignore"
-    if not ignore.is_symlink() and not (ignore.exists() and ignore.stat().st_size):
-        ignore.write_text("*\n", encoding="utf-8")
+    hide_from_git(runs)
     numbers = itertools.count(2)
     folder = runs / stem
     while True:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pytest_dynworkflow.model.places import LANDINGS
+from pytest_dynworkflow.project.hiding import hide_from_git
 from pytest_dynworkflow.workspaces.objects import Changes, digest
 from pytest_dynworkflow.workspaces.packing import changes_from, pack, unpack
 
@@ -65,9 +66,7 @@ class Records:
 
     def begin(self, record: Record) -> Path:
         self.folder.mkdir(parents=True, exist_ok=True)
-        ignore = self.folder.parent / ".gitignore"
-        if not ignore.exists() or not ignore.stat().st_size:
-            ignore.write_bytes(b"*\n")
+        hide_from_git(self.folder.parent)
         name = f"{time.time_ns():020}-{digest(record.workflow)[:12]}-{digest(record.run)[:12]}"
         path = self.folder / f"{name}.pending"
         record.save(path)

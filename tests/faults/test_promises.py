@@ -297,3 +297,14 @@ def test_shards_in_separate_checkouts_merge_into_one_gate(chain):
     assert (chain.run().ret, chain.new_calls(), chain.items()["gate"]["results"]) == (0, 0, ALL)
     run = json.loads((chain.folder() / "run.json").read_text(encoding="utf-8"))
     assert run["complete"]
+
+
+@pytest.mark.parametrize("left_behind", ["d/dynworkflow/journal.sqlite", "notes.txt"])
+def test_git_never_sees_the_journal(sandbox, left_behind):
+    """The cache folder is there without pytest's .gitignore, as after a full disk."""
+    sandbox.workflow("@once\ndef ask(agent): agent('a', 'say hello')")
+    sandbox.write(f".pytest_cache/{left_behind}", "")
+    sandbox.run().assert_outcomes(passed=1)
+    seen = sandbox.git("status", "--short", "--untracked-files=all")
+    assert "journal" not in seen
+    assert (".pytest_cache" in seen) == (left_behind == "notes.txt")

@@ -141,7 +141,7 @@ class Trial:
         items = (self.project / ".dynamic-workflows/runs/flow/items.json").read_bytes()
         results = {i["name"]: [i["status"], i["results"]] for i in json.loads(items)["items"]}
         names = self._git("ls-files", "--cached", "--others", "--exclude-standard").splitlines()
-        tree = {name: (self.project / name).read_text(encoding="utf-8") for name in names}
+        tree = {name: (self.project / name).read_text("utf-8", "replace") for name in names}
         del tree[".dynamic-workflows/agents.json"]
         return {"results": results, "tree": tree}
 
