@@ -150,8 +150,9 @@ class Running:
             remote = any(map(is_remote, config.getoption("tx", [])))
             checkout = Checkout(self._project) if remote else None
             self._watch(stack, engine, view)
-            self._provenance.start()
+            # First, or a Ctrl-C while its thread starts would keep Python from ever ending.
             stack.callback(self._provenance.close)
+            self._provenance.start()
             chores = stack.enter_context(ThreadPoolExecutor(1, "dynworkflow-history"))
             for folder in folders:
                 chores.submit(unwatched()(folder.prune_history))
@@ -205,9 +206,9 @@ class Running:
                         flow.folder.heartbeat()
 
         thread = threading.Thread(target=tick, name="dynworkflow-watch", daemon=True)
-        thread.start()
-        stack.callback(thread.join)
+        stack.callback(lambda: thread.is_alive() and thread.join())
         stack.callback(ended.set)
+        thread.start()
 
     def _on_call(self, item: ItemRecord, call: CallRecord, prompt: str, answer: str | None) -> None:
         if call.attempts:

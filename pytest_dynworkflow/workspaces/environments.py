@@ -112,7 +112,7 @@ class Layers:
             elif child.is_file():
                 shutil.copyfile(child, layer / child.name)
             elif child.is_dir() and child.name != "lib":
-                shutil.copytree(child, layer / child.name, symlinks=True, copy_function=os.symlink)
+                shutil.copytree(child, layer / child.name, True, _lodgers, os.symlink)
         sites = sorted({site.resolve() for site in original.glob("lib*/*/site-packages")})
         for site in original.glob("lib/*/site-packages"):
             self._lend_sites(sites, layer / site.relative_to(original))
@@ -123,6 +123,11 @@ class Layers:
         own.mkdir(parents=True)
         (own / self._redirect.name).symlink_to(self._redirect)
         (own / "zz_dynworkflow.pth").write_text("\n".join(lines), encoding="ascii")
+
+
+def _lodgers(folder: str, names: list[str]) -> list[str]:
+    """A checkout or another environment in there is large, and is reached by its own path."""
+    return names if {".git", "pyvenv.cfg", "conda-meta"}.intersection(names) else []
 
 
 def _script_for(python: Path, program: Path) -> bytes:

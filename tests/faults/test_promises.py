@@ -308,3 +308,24 @@ def test_git_never_sees_the_journal(sandbox, left_behind):
     seen = sandbox.git("status", "--short", "--untracked-files=all")
     assert "journal" not in seen
     assert (".pytest_cache" in seen) == (left_behind == "notes.txt")
+
+
+@pytest.mark.parametrize("thread", ["provenance", "watch", "history"])
+def test_ctrl_c_while_a_thread_starts_ends_the_run(sandbox, thread):
+    conftest = f"""
+        import threading
+
+        def start(self, start=threading.Thread.start):
+            start(self)
+            if {thread!r} in self.name:
+                raise KeyboardInterrupt
+
+        threading.Thread.start = start
+    """
+    sandbox.write("conftest.py", conftest)
+    sandbox.workflow("@once\ndef nothing(): ...")
+    process = sandbox.start()
+    try:
+        assert process.wait(20) == pytest.ExitCode.INTERRUPTED
+    finally:
+        process.kill()

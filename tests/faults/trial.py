@@ -115,9 +115,11 @@ class Trial:
         moments = [(chance.randrange(left), name) for name in mischief]
         moments.append((chance.randint(0 if chance.random() < 0.3 else 1, left), ""))
         delay = chance.random() ** 2 / 8
+        deadline = time.monotonic() + _RUN_SECONDS
         with self._running(options, 1 if "agent hangs" in mischief else 60) as process:
             for calls, name in sorted(moments):
                 while process.poll() is None and self._count("asked", "began") <= first + calls:
+                    assert time.monotonic() < deadline, "the run hangs"
                     time.sleep(0.005)
                 if name:
                     (self.folder / "mischief" / f"{calls} {name}").touch()

@@ -56,6 +56,16 @@ def test_a_broken_edit_fails_despite_an_editable_install(root, pool_for, tmp_pat
     assert run_in(copy, python, "-c", TEST).returncode == 1
 
 
+def test_a_layer_has_the_data_of_an_environment_but_not_what_lodges_in_it(root, pool_for):
+    venv.create(root / ".venv", symlinks=True)
+    inside = ["share/tool/data.txt", "src/tool/.git/HEAD", "src/tool/a.py", "other/pyvenv.cfg"]
+    write(root / ".venv", dict.fromkeys(inside, "text"))
+    copy = pool_for(root).acquire(Base())
+    prefix = run_in(copy, ".venv/bin/python", "-c", "import sys; print(sys.prefix)").stdout
+    layer = copy.path / os.fsdecode(prefix.strip())
+    assert [name for name in inside if (layer / name).exists()] == ["share/tool/data.txt"]
+
+
 def test_pythonpath_into_the_project_leads_into_the_copy(root, pool_for, monkeypatch):
     write(root, {"src/mod.py": "print(1)"})
     monkeypatch.setenv("PYTHONPATH", str(root / "src"))
