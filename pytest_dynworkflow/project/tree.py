@@ -35,7 +35,6 @@ _MOST_PATHSPECS = 50
 
 @dataclass(frozen=True, slots=True)
 class Scan:
-    started_ns: int
     ids: dict[str, str]
     """For each file, the blob id that git has or would give it."""
     untracked: set[str]
@@ -104,10 +103,9 @@ class Project:
         return ids
 
     def scan(self) -> Scan:
-        started = time.time_ns()
         index = self._index()
         index.clean.update(self.ids_once_staged(index.unsure))
-        return Scan(started, index.clean, index.untracked)
+        return Scan(index.clean, index.untracked)
 
     def scan_only(self, paths: Sequence[str]) -> dict[str, str]:
         """The ids that a scan would give these paths, were none of them ignored."""

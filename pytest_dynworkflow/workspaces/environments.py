@@ -13,9 +13,9 @@ import sysconfig
 from contextlib import suppress
 from pathlib import Path
 
+from pytest_dynworkflow.model.digests import digest
 from pytest_dynworkflow.project.contents import Stamp, stamp_of
 from pytest_dynworkflow.workspaces.interpreters import Interpreter
-from pytest_dynworkflow.workspaces.objects import digest
 from pytest_dynworkflow.workspaces.store import remove
 
 FOLDER = "environments"

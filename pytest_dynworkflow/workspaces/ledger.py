@@ -7,8 +7,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from pytest_dynworkflow.model.digests import digest
 from pytest_dynworkflow.model.edits import Check
-from pytest_dynworkflow.workspaces.objects import Changes, Entry, Objects, digest
+from pytest_dynworkflow.workspaces.objects import Changes, Entry, Objects
 from pytest_dynworkflow.workspaces.packing import (
     changes_from,
     contents_of,
@@ -99,7 +100,7 @@ class Ledger:
     ) -> None:
         """`now` is the tree before the writes."""
         contents = contents_of(self._objects, (e for sides in changes.values() for e in sides))
-        identity = digest(generation, sorted(changes.items()))
+        identity = digest(generation, ascii(sorted(changes.items())))
         landed = Landed(item, run, identity, generation, changes, contents)
         self._set("item", item, pack({name: getattr(landed, name) for name in landed.__slots__}))
         for path in changes.keys() | writes.keys():

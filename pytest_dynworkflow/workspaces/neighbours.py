@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from pytest_dynworkflow.model.digests import digest
 from pytest_dynworkflow.model.edits import Check
 from pytest_dynworkflow.processes.cancel import Cancel
 from pytest_dynworkflow.workspaces.checks import Cancelled
-from pytest_dynworkflow.workspaces.objects import digest
 from pytest_dynworkflow.workspaces.packing import pack, unpack
 from pytest_dynworkflow.workspaces.store import Store
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from pytest_dynworkflow.model.bases import BaseFile
+from pytest_dynworkflow.model.digests import digest
 from pytest_dynworkflow.project.git import run_git
 
 REGULAR = 0o100644
@@ -65,11 +66,7 @@ def fingerprint(files: Files) -> str:
 
 @lru_cache(maxsize=1 << 18)
 def _weight(item: tuple[str, Entry]) -> int:
-    return int(digest(*item), 16)
-
-
-def digest(*parts: object) -> str:
-    return hashlib.sha256(ascii(parts).encode("ascii")).hexdigest()[:32]
+    return int(digest(ascii(item)), 16)
 
 
 class Objects:

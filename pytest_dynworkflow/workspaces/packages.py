@@ -13,9 +13,9 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from pytest_dynworkflow.model.digests import digest
 from pytest_dynworkflow.project.contents import Stamp, stamp_of
 from pytest_dynworkflow.workspaces.links import Links
-from pytest_dynworkflow.workspaces.objects import digest
 from pytest_dynworkflow.workspaces.store import Store, remove
 
 _CACHES = frozenset({".cache", ".vite", ".vite-temp", ".tmp", ".lock"})
@@ -80,7 +80,7 @@ class Packages:
             return False
         if os.geteuid() == 0 and status.st_size < _SMALLEST_SHARED_BY_ROOT:
             return False
-        master = f"{self._store.masters}/{digest(entry.path, stamp_of(status))}"
+        master = f"{self._store.masters}/{digest(entry.path, str(stamp_of(status)))}"
         mode = status.st_mode & ~0o222
         with suppress(FileNotFoundError):
             found = os.lstat(master)

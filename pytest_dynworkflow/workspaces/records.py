@@ -7,9 +7,10 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pytest_dynworkflow.model.digests import digest
 from pytest_dynworkflow.model.places import LANDINGS
 from pytest_dynworkflow.project.hiding import hide_from_git
-from pytest_dynworkflow.workspaces.objects import Changes, digest
+from pytest_dynworkflow.workspaces.objects import Changes
 from pytest_dynworkflow.workspaces.packing import changes_from, pack, unpack
 
 # Undo reaches back this far. The newest run is kept whatever its size.

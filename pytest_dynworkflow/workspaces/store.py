@@ -13,8 +13,9 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pytest_dynworkflow.model.digests import digest
 from pytest_dynworkflow.model.errors import SetupError
-from pytest_dynworkflow.workspaces.objects import Objects, digest
+from pytest_dynworkflow.workspaces.objects import Objects
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
@@ -63,10 +64,10 @@ class Store:
 
     def note(self, *fact: object) -> None:
         """Tell the other processes on this machine."""
-        (self._shared / "notes" / digest(*fact)).touch()
+        (self._shared / "notes" / digest(ascii(fact))).touch()
 
     def noted(self, *fact: object) -> bool:
-        return (self._shared / "notes" / digest(*fact)).exists()
+        return (self._shared / "notes" / digest(ascii(fact))).exists()
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:

@@ -8,9 +8,10 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 
+from pytest_dynworkflow.model.digests import digest
 from pytest_dynworkflow.model.errors import SetupError
 from pytest_dynworkflow.workspaces.disk import Disk
-from pytest_dynworkflow.workspaces.objects import LINK, Changes, Entry, digest, parents
+from pytest_dynworkflow.workspaces.objects import LINK, Changes, Entry, parents
 from pytest_dynworkflow.workspaces.packing import contents_of, load_contents
 from pytest_dynworkflow.workspaces.patches import Conflict
 from pytest_dynworkflow.workspaces.records import Record, Records
