@@ -206,9 +206,9 @@ class Running:
                         flow.folder.heartbeat()
 
         thread = threading.Thread(target=tick, name="dynworkflow-watch", daemon=True)
-        stack.callback(lambda: thread.is_alive() and thread.join())
-        stack.callback(ended.set)
         thread.start()
+        stack.callback(thread.join)
+        stack.callback(ended.set)
 
     def _on_call(self, item: ItemRecord, call: CallRecord, prompt: str, answer: str | None) -> None:
         if call.attempts:
