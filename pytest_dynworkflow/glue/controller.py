@@ -11,6 +11,7 @@ import pytest
 
 from pytest_dynworkflow.glue import pytest_internals
 from pytest_dynworkflow.glue.collection import Collection
+from pytest_dynworkflow.glue.signals import Signals
 from pytest_dynworkflow.glue.targets import Targets, typed
 from pytest_dynworkflow.glue.xdist_workers import Takeover
 from pytest_dynworkflow.model.errors import WorkflowError
@@ -24,6 +25,8 @@ class Controller:
         self._collection = Collection(config, targets)
         self._takeover = Takeover()
         self._notes: list[str] = []
+        self._signals = Signals()
+        config.add_cleanup(self._signals.give_back)
         config.add_cleanup(gc.unfreeze)  # comes after pytest's last collection
         if targets.with_steps:
             # Items and reports live to the end of the run, so most collections would free nothing.
@@ -52,7 +55,7 @@ class Controller:
             from pytest_dynworkflow.glue.running import Running
 
             try:
-                running = Running(session, self._collection, items)
+                running = Running(session, self._collection, items, self._signals)
             except WorkflowError as error:
                 raise pytest.UsageError(str(error)) from None
             self._config.pluginmanager.register(running, "dynworkflow-running")

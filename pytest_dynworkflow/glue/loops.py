@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import signal
-import threading
 import time
-import types
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -18,6 +15,7 @@ from pytest_dynworkflow.glue.crew import Crew
 from pytest_dynworkflow.glue.inbox import Inbox
 from pytest_dynworkflow.glue.protocol import ItemRunner
 from pytest_dynworkflow.glue.reporting import Reporter
+from pytest_dynworkflow.glue.signals import Signals
 from pytest_dynworkflow.model.errors import WorkflowError
 from pytest_dynworkflow.model.messages import Message, Question
 
@@ -49,16 +47,22 @@ class LocalLine:
 
 class Loop:
     def __init__(
-        self, session: pytest.Session, engine: Engine, reporter: Reporter, inbox: Inbox
+        self,
+        session: pytest.Session,
+        engine: Engine,
+        reporter: Reporter,
+        inbox: Inbox,
+        signals: Signals,
     ) -> None:
         self._session = session
         self._engine = engine
         self._reporter = reporter
+        self._signals = signals
         self._inbox = inbox
 
     def run_here(self, runner: ItemRunner) -> None:
         engine, reporter = self._engine, self._reporter
-        with self._signals(runner.interrupt):
+        with self._interruptible(runner.interrupt):
             try:
                 while self._catch_up():
                     if engine.ready:
@@ -78,7 +82,7 @@ class Loop:
     def run_with(self, crew: Crew) -> None:
         engine = self._engine
         deadline: float | None = None
-        with self._signals(lambda: None):
+        with self._interruptible(lambda: None):
             try:
                 while self._catch_up() or crew.busy:
                     crew.dispatch()
@@ -114,21 +118,12 @@ class Loop:
         return engine.unsettled > 0
 
     @contextmanager
-    def _signals(self, interrupt_item: Callable[[], None]) -> Iterator[None]:
-        """Ctrl-C and SIGTERM stop the run between messages, so nothing is half written."""
-
-        def stop(number: int, frame: types.FrameType | None) -> None:
-            reason = (
-                "interrupted by Ctrl-C" if number == signal.SIGINT else "interrupted by SIGTERM"
-            )
+    def _interruptible(self, interrupt_item: Callable[[], None]) -> Iterator[None]:
+        def stop(reason: str) -> None:
             self._inbox.post(lambda: self._engine.interrupt(reason))
             interrupt_item()
 
-        on_main_thread = threading.current_thread() is threading.main_thread()
-        numbers = (signal.SIGINT, signal.SIGTERM) if on_main_thread else ()
-        before = {number: signal.signal(number, stop) for number in numbers}
-        try:
+        with self._signals.sent_to(stop) as waited:
+            if waited:
+                self._engine.interrupt(waited)
             yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)

@@ -28,6 +28,7 @@ from pytest_dynworkflow.glue.items import PLACEHOLDER
 from pytest_dynworkflow.glue.loops import LocalLine, Loop
 from pytest_dynworkflow.glue.protocol import ItemRunner
 from pytest_dynworkflow.glue.reporting import Reporter
+from pytest_dynworkflow.glue.signals import Signals
 from pytest_dynworkflow.glue.terminal import TerminalView
 from pytest_dynworkflow.glue.xdist_workers import XdistLauncher, is_remote
 from pytest_dynworkflow.model.errors import SetupError, WorkflowError
@@ -45,8 +46,13 @@ class Running:
     """A pytest plugin. Making it checks all that can be checked before the first item."""
 
     def __init__(
-        self, session: pytest.Session, collection: Collection, items: list[pytest.Item]
+        self,
+        session: pytest.Session,
+        collection: Collection,
+        items: list[pytest.Item],
+        signals: Signals,
     ) -> None:
+        self._signals = signals
         config = self._config = session.config
         self._collection = collection
         self._project = collection.scope.project
@@ -89,6 +95,7 @@ class Running:
                     "this pytest was started by a workflow's own agent or command, and no second "
                     "workflow starts inside one. Do the task directly."
                 )
+            self._signals.take_over()
             engine = self._run(session)
         except WorkflowError as error:
             raise pytest.UsageError(self._mask(str(error))) from None
@@ -150,13 +157,12 @@ class Running:
             remote = any(map(is_remote, config.getoption("tx", [])))
             checkout = Checkout(self._project) if remote else None
             self._watch(stack, engine, view)
-            # First, or a Ctrl-C while its thread starts would keep Python from ever ending.
             stack.callback(self._provenance.close)
             self._provenance.start()
             chores = stack.enter_context(ThreadPoolExecutor(1, "dynworkflow-history"))
             for folder in folders:
                 chores.submit(unwatched()(folder.prune_history))
-            loop = Loop(session, engine, reporter, inbox)
+            loop = Loop(session, engine, reporter, inbox, self._signals)
             if launcher is None:
                 station = Station(self._project, self._roster, LocalLine(engine, inbox))
                 loop.run_here(ItemRunner(session, self._collection, station))

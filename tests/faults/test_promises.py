@@ -310,22 +310,29 @@ def test_git_never_sees_the_journal(sandbox, left_behind):
     assert (".pytest_cache" in seen) == (left_behind == "notes.txt")
 
 
-@pytest.mark.parametrize("thread", ["provenance", "watch", "history"])
-def test_ctrl_c_while_a_thread_starts_ends_the_run(sandbox, thread):
-    conftest = f"""
-        import threading
+SIGNAL_AT = {
+    "fork": "os.register_at_fork(before=once)",
+    "thread": """
+def start(self, start=threading.Thread.start):
+    start(self)
+    once()
 
-        def start(self, start=threading.Thread.start):
-            start(self)
-            if {thread!r} in self.name:
-                raise KeyboardInterrupt
+threading.Thread.start = start
+""",
+    "reports": "pytest_sessionfinish = pytest.hookimpl(tryfirst=True)(lambda: once())",
+    "end": "def pytest_unconfigure(): once()",
+}
 
-        threading.Thread.start = start
-    """
-    sandbox.write("conftest.py", conftest)
-    sandbox.workflow("@once\ndef nothing(): ...")
-    process = sandbox.start()
-    try:
-        assert process.wait(20) == pytest.ExitCode.INTERRUPTED
-    finally:
-        process.kill()
+
+@pytest.mark.parametrize("moment", SIGNAL_AT)
+def test_ctrl_c_around_the_items_is_neither_lost_nor_cuts_the_reports_off(sandbox, moment):
+    once = "def once(left=[1]):\n    left and left.pop() and signal.raise_signal(signal.SIGINT)"
+    sandbox.write(
+        "conftest.py", f"import os, pytest, signal, threading\n{once}\n{SIGNAL_AT[moment]}"
+    )
+    sandbox.workflow("@once\ndef ask(agent): agent('a', 'say hello')")
+    result = sandbox.run("-n2")
+    too_late = moment in ("reports", "end")
+    assert result.ret == (pytest.ExitCode.OK if too_late else pytest.ExitCode.INTERRUPTED)
+    assert sandbox.new_calls() == too_late
+    assert sandbox.statuses() == {"ask": "passed" if too_late else "not run"}
