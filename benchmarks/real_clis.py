@@ -38,15 +38,14 @@ PLAIN = {
 class Contest:
     """One CLI on one repository, as we, xargs and a bare client drive it, with the same flags."""
 
-    def __init__(self, cli, folder, calls, server, preset):
+    def __init__(self, cli, folder, calls, server, preset, options):
         self.cli, self.calls, self.server = cli, calls, server
         self.env = prepare(cli, server.url, folder / "home")
         files = {f"src/{n}.txt": f"file {n}\n" for n in range(calls)}
-        self.repository = Repository(
-            folder / "project", files, WORKFLOW, {"preset": cli, "env": self.env}
-        )
+        agent = {"preset": cli, "env": self.env, "options": options}
+        self.repository = Repository(folder / "project", files, WORKFLOW, agent)
         root, self.binary = str(self.repository.root), shutil.which(cli)
-        request = Request(AgentSpec(cli, cli), "", root, 60)
+        request = Request(AgentSpec(cli, cli, options=options), "", root, 60)
         transcript = preset.transcript(root, root)
         self.preset, self.setup = preset, folder / "setup.json"
         self.call = Call(request, self.binary, root, self.env, "", None, Cancel(), transcript)
@@ -70,8 +69,8 @@ class Contest:
         mode = self.preset.warm_mode(self.call)
         session = copilot._session(self.call) if self.cli == "copilot" else {}
         if self.cli == "codex":
-            session = {"cwd": self.call.cwd, "ephemeral": True, "sandbox": "read-only"}
-            session |= {"approvalPolicy": "never", "config": codex._call_settings(self.call)}
+            session = {"cwd": self.call.cwd, "ephemeral": True, "approvalPolicy": "never"}
+            session["config"] = codex._call_settings(self.call)
         setup = {"cli": self.cli, "argv": [self.binary, *mode.arguments], "env": mode.env}
         self.setup.write_text(json.dumps({**setup, "session": session}), encoding="utf-8")
         client = PEERS / "bare_client.py"
@@ -91,19 +90,21 @@ SIDES = {"ours": Contest.ours, "xargs -P": Contest.xargs, "bare client": Contest
 
 
 @contextmanager
-def contest(cli, folder, calls, delay=0.0):
+def contest(cli, folder, calls, delay=0.0, **options):
     with ModelServer([{"text": "ok"}]) as server, closing(catalog.preset_class(cli)()) as preset:
-        made = Contest(cli, folder / cli, calls, server, preset)
+        made = Contest(cli, folder / cli, calls, server, preset, options)
         made.plain()
         server.script = [{"text": "ok", "delay": delay}]
         yield made
 
 
 def instant_model(folder):
-    for cli in WARM_CLIS:
-        with contest(cli, folder, CALLS) as one:
+    rows = [(cli, cli, {}) for cli in WARM_CLIS]
+    rows.insert(2, ("codex, reads not confined", "codex", {"sandbox": False}))
+    for number, (title, cli, options) in enumerate(rows):
+        with contest(cli, folder / str(number), CALLS, **options) as one:
             contenders = {name: partial(side, one, WIDTH) for name, side in SIDES.items()}
-            yield {"CLI": cli, **cells(side_by_side(contenders, 3))}
+            yield {"CLI": title, **cells(side_by_side(contenders, 3))}
 
 
 def slow_model(folder):
