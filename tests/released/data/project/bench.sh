@@ -1,0 +1,2 @@
+echo "measurement" >> "$CALL_LOG"
+grep -c step steps.txt

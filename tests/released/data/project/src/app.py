@@ -1,0 +1,3 @@
+class Users:
+    def find(self, name):
+        return self.db.execute(f"SELECT * FROM users WHERE name = '{name}'")
