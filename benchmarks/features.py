@@ -8,8 +8,8 @@ from pathlib import Path
 from benchmarks.measure import OURS, Repository, run, side_by_side
 from benchmarks.scheduling import INSTANT, WORKFLOW
 from pytest_dynworkflow.model.bases import Base
-from pytest_dynworkflow.project.tree import Project
-from pytest_dynworkflow.workspaces.pool import Pool
+from pytest_dynworkflow.project.project import Project
+from pytest_dynworkflow.workspace.pool import CopyPool
 
 ASK_ONCE = """
     from pytest_dynworkflow import once, param
@@ -76,7 +76,7 @@ def change_check(folder):
 
 def workspace(folder):
     root = Repository(folder / "project", _files(5_000), "").root
-    pool = Pool(Project(root))
+    pool = CopyPool(Project(root))
 
     def use():
         copy = pool.acquire(Base())

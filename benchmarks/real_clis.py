@@ -10,7 +10,7 @@ from functools import partial
 
 from benchmarks.measure import OURS, PEERS, Repository, cells, run, side_by_side
 from pytest_dynworkflow.agents import catalog
-from pytest_dynworkflow.agents.clis.call import Call
+from pytest_dynworkflow.agents.cli.call import Call
 from pytest_dynworkflow.agents.presets import codex, copilot
 from pytest_dynworkflow.model.calls import AgentSpec, Request
 from pytest_dynworkflow.processes.cancel import Cancel

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from pytest_dynworkflow.workflow.results import History, Outcome, Results
     from pytest_dynworkflow.workflow.sources import changes, files, param
     from pytest_dynworkflow.workflow.steps import each, gather, once, reject, rounds
-    from pytest_dynworkflow.workspaces.metric import Comparison
+    from pytest_dynworkflow.workspace.metric import Comparison
 
 __all__ = [
     "Agent",
@@ -59,7 +59,7 @@ _HOMES = {
     "workflow.results": "History Outcome Results",
     "workflow.sources": "changes files param",
     "workflow.steps": "each gather once reject rounds",
-    "workspaces.metric": "Comparison",
+    "workspace.metric": "Comparison",
 }
 
 if not TYPE_CHECKING:

@@ -10,8 +10,8 @@ from typing import Any
 import pytest
 
 from pytest_dynworkflow import hookspecs
-from pytest_dynworkflow.glue import fixtures, options, targets
-from pytest_dynworkflow.glue.fork_safety import note_open_files
+from pytest_dynworkflow.pytest_plugin import discovery, fixtures, options
+from pytest_dynworkflow.pytest_plugin.fork_safety import note_open_files
 from pytest_dynworkflow.workflow.scope import STEP_ATTRIBUTE, Scope, scopes
 
 # Workers mostly wait for a model, so the number of cores says little. Providers' rate limits do.
@@ -28,7 +28,7 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
 def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> Generator[None]:
     given = early_config.known_args_namespace
     if getattr(given, "cov_source", None) or not options.WITH_VALUE.isdisjoint(args):
-        from pytest_dynworkflow.glue import early
+        from pytest_dynworkflow.pytest_plugin import early
 
         early.leave_coverage_to_the_tests(early_config)
         early.restart_if_misread(early_config, args)
@@ -37,8 +37,8 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
 
 @pytest.hookimpl(specname="pytest_load_initial_conftests", tryfirst=True)
 def pytest_before_conftests(early_config: pytest.Config) -> None:
-    if (targets.Targets(early_config, []).root / ".dynamic-workflows" / "runs").exists():
-        from pytest_dynworkflow.glue.repair import repair_landings
+    if (discovery.Targets(early_config, []).root / ".dynamic-workflows" / "runs").exists():
+        from pytest_dynworkflow.pytest_plugin.repair import repair_landings
 
         repair_landings(early_config)
     note_open_files(early_config)
@@ -55,8 +55,8 @@ def _before_cache_clear(config: pytest.Config) -> None:
     journal = options.pytests_cache(config) / options.JOURNAL_IN_CACHE
     if not journal.exists():
         return
-    if not targets.typed(config, ["--cache-clear"]):
-        from pytest_dynworkflow.glue import early
+    if not discovery.typed(config, ["--cache-clear"]):
+        from pytest_dynworkflow.pytest_plugin import early
 
         early.spare_the_journal(config)
     elif config.option.wf_plan:
@@ -69,27 +69,27 @@ def _before_cache_clear(config: pytest.Config) -> None:
 
 @pytest.hookimpl(tryfirst=True, optionalhook=True)
 def pytest_xdist_auto_num_workers(config: pytest.Config) -> int | None:
-    if "PYTEST_XDIST_AUTO_NUM_WORKERS" in os.environ or not targets.of(config).with_steps:
+    if "PYTEST_XDIST_AUTO_NUM_WORKERS" in os.environ or not discovery.of(config).with_steps:
         return None
     return options.concurrency(config) or _AUTO_WORKERS
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    named = targets.of(config)
+    named = discovery.of(config)
     scopes.append(Scope(named.root))
     config.add_cleanup(_leave_scope)
     fixtures.register(config, over_others=bool(named.with_steps))
     if named.candidates:
-        from pytest_dynworkflow.glue import plain_imports
+        from pytest_dynworkflow.pytest_plugin.compat import plain_imports
 
         plain_imports.install(config)
     workerinput = getattr(config, "workerinput", None)
     if workerinput is None and named.candidates:
-        from pytest_dynworkflow.glue.controller import Controller
+        from pytest_dynworkflow.pytest_plugin.controller import Controller
 
         config.pluginmanager.register(Controller(config, named), "dynworkflow-controller")
     elif workerinput is not None and "dynworkflow" in workerinput:
-        from pytest_dynworkflow.glue.xdist_workers import XdistWorker
+        from pytest_dynworkflow.pytest_plugin.worker_setup import XdistWorker
 
         config.pluginmanager.register(XdistWorker(config, named), "dynworkflow-worker")
 
@@ -101,7 +101,7 @@ def _leave_scope() -> None:
 @pytest.hookimpl(trylast=True)
 def pytest_sessionstart(session: pytest.Session) -> None:
     config = session.config
-    if config.option.wf_plan and not targets.of(config).candidates:
+    if config.option.wf_plan and not discovery.of(config).candidates:
         raise pytest.UsageError("--wf-plan needs a workflow: name its file on the command line")
     terminal = config.pluginmanager.get_plugin("terminalreporter")
     if terminal and (dropped := config.stash.get(_DROPPED, 0)):
@@ -113,7 +113,7 @@ def pytest_pycollect_makeitem(collector: pytest.Module, obj: object) -> list[pyt
     """A step in a file that was not named is not collected, whatever it is called."""
     if type(obj) is not types.FunctionType or STEP_ATTRIBUTE not in vars(obj):
         return None
-    is_named = collector.path in targets.of(collector.config).named
+    is_named = collector.path in discovery.of(collector.config).named
     if is_named and obj.__module__ == collector.obj.__name__:
         raise collector.CollectError(fixtures.not_recognised(collector.path))
     return []

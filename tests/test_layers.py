@@ -9,9 +9,11 @@ PACKAGE = Path(pytest_dynworkflow.__file__).parent
 LAYERS = [
     {"model"},
     {"project", "processes"},
-    {"workflow", "agents", "journal", "workspaces", "reports"},
+    {"workflow", "agents", "journal", "workspace", "reports"},
+    {"landing"},
     {"engine", "fixtures"},
-    {"glue"},
+    {"workers"},
+    {"pytest_plugin"},
     {"cli"},
 ]
 HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names}
@@ -33,7 +35,7 @@ def test_a_package_imports_only_from_those_below_it():
                 top, second, *_ = f"{name}.".split(".")
                 ours = top == PACKAGE.name and second != package
                 upward = ours and HEIGHT.get(second, 0) >= max(height, 1)
-                knows_pytest = top in ("pytest", "xdist") and height < HEIGHT["glue"]
+                knows_pytest = top in ("pytest", "xdist") and height < HEIGHT["workers"]
                 if upward or knows_pytest or top == "_pytest":
                     wrong.append(f"{path.relative_to(PACKAGE)}: {name}")
     assert wrong == []

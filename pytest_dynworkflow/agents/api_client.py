@@ -18,7 +18,7 @@ from pydantic_ai.models import Model, infer_model
 from pydantic_ai.providers import Provider, infer_provider_class
 from pydantic_ai.settings import ModelSettings
 
-from pytest_dynworkflow.agents.clis.failures import classify
+from pytest_dynworkflow.agents.cli.failures import classify
 from pytest_dynworkflow.model.calls import AgentSpec, Cause, Failure, Reply, Request, Trace, Usage
 from pytest_dynworkflow.processes.cancel import Cancel
 

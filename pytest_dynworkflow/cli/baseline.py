@@ -8,8 +8,8 @@ import os
 from pathlib import Path
 
 from pytest_dynworkflow.cli import context
-from pytest_dynworkflow.glue import options
 from pytest_dynworkflow.model.errors import SetupError
+from pytest_dynworkflow.pytest_plugin import options
 from pytest_dynworkflow.reports.findings import DEFAULT_BASELINE, write_baseline
 from pytest_dynworkflow.reports.text import counted
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import pytest
 
-from pytest_dynworkflow.glue import early, targets
 from pytest_dynworkflow.model.errors import SetupError
+from pytest_dynworkflow.pytest_plugin import discovery, early
 from pytest_dynworkflow.reports.status import read_status
 
 _OPTIONS = {
@@ -71,7 +71,7 @@ def _probe(words: list[str]) -> pytest.Config:
 
 
 def project_root(config: pytest.Config) -> Path:
-    return targets.of(config).root
+    return discovery.of(config).root
 
 
 def last_run(root: Path, workflow: str | None) -> dict[str, Any]:

@@ -16,11 +16,11 @@ from pytest_dynworkflow.agents.catalog import CLI_PRESETS
 from pytest_dynworkflow.agents.command_line import command_for
 from pytest_dynworkflow.agents.roster import Roster, describe
 from pytest_dynworkflow.cli import context, installation
-from pytest_dynworkflow.glue import options
 from pytest_dynworkflow.journal.store import Journal, count_answers
 from pytest_dynworkflow.model.calls import AgentSpec
 from pytest_dynworkflow.model.errors import WorkflowError
 from pytest_dynworkflow.project.git import GitFailed, run_git
+from pytest_dynworkflow.pytest_plugin import options
 from pytest_dynworkflow.reports.findings import check_baseline
 from pytest_dynworkflow.reports.history import RUNS
 from pytest_dynworkflow.reports.text import counted, for_terminal

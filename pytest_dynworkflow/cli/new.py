@@ -13,8 +13,8 @@ from pathlib import Path
 from pytest_dynworkflow.agents.config import DEFAULT_FILE
 from pytest_dynworkflow.agents.settings import choices_after
 from pytest_dynworkflow.cli import context, installation
-from pytest_dynworkflow.glue import options
 from pytest_dynworkflow.model.errors import SetupError
+from pytest_dynworkflow.pytest_plugin import options
 from pytest_dynworkflow.reports.text import command_line
 
 _MINIMAL = '''\

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from pytest_dynworkflow.cli import context
-from pytest_dynworkflow.glue import options
+from pytest_dynworkflow.pytest_plugin import options
 
 # Four calls, and room for one repair of each schema answer.
 _MAX_CALLS = 7

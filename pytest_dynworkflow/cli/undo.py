@@ -19,7 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from pytest_dynworkflow.workspaces.undo import undo
+    from pytest_dynworkflow.landing.undo import undo
 
     root = context.project_root(context.read_config(arguments))
     runs = read_status(root, arguments.workflow)

@@ -11,9 +11,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from pytest_dynworkflow.agents.runner import Runner
-from pytest_dynworkflow.engine.admission import ITEM_ENDED, Admission, Waiter
-from pytest_dynworkflow.engine.flow import Flow, Task
-from pytest_dynworkflow.journal.memory import Lookup
+from pytest_dynworkflow.engine.job import Job, Task
+from pytest_dynworkflow.engine.limiter import ITEM_ENDED, Limiter, Waiter
+from pytest_dynworkflow.journal.cache import CacheLookup
 from pytest_dynworkflow.journal.store import JournalFailed
 from pytest_dynworkflow.model.answers import Answer, CallKey
 from pytest_dynworkflow.model.calls import Reply, Usage
@@ -30,11 +30,11 @@ OnCall = Callable[[ItemRecord, CallRecord, str, str | None], None]
 
 @dataclass
 class _Call:
-    flow: Flow
+    flow: Job
     item: ItemRecord
     opening: OpenCall
     record: CallRecord
-    lookups: list[Lookup] = field(default_factory=list)
+    lookups: list[CacheLookup] = field(default_factory=list)
     """One for each choice of agent."""
     running: int | None = None
     """The choice that has an attempt under way."""
@@ -46,7 +46,7 @@ class _Call:
 class Calls:
     """Every method is called with the engine's lock held."""
 
-    def __init__(self, admission: Admission, on_call: OnCall) -> None:
+    def __init__(self, admission: Limiter, on_call: OnCall) -> None:
         self._admission = admission
         self._on_call = on_call
         self._numbers = itertools.count(1)
@@ -55,7 +55,7 @@ class Calls:
         self._threads = ThreadPoolExecutor(_MAX_WARM_CALLS, "dynworkflow-call")
         self._unkept: list[Callable[[], None]] = []
 
-    def open(self, task: Task, flow: Flow, opening: OpenCall) -> Turn | Future[Turn]:
+    def open(self, task: Task, flow: Job, opening: OpenCall) -> Turn | Future[Turn]:
         assert task.node is not None
         item, info = task.node.record, opening.choices[0].info
         record = CallRecord(

@@ -6,10 +6,10 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from pytest_dynworkflow.engine.flow import Flow
+from pytest_dynworkflow.engine.job import Job
 from pytest_dynworkflow.model.calls import Usage
 from pytest_dynworkflow.reports.totals import spend_of
-from pytest_dynworkflow.workflow.graph import Node, Stage
+from pytest_dynworkflow.workflow.graph import ItemNode, StepNode
 
 _LISTED = 10
 
@@ -25,7 +25,7 @@ class _Forecast:
     """Items with nothing to estimate from."""
 
 
-def plan_lines(flow: Flow, *, every_item: bool) -> Iterator[str]:
+def plan_lines(flow: Job, *, every_item: bool) -> Iterator[str]:
     forecasts = {stage: _Forecast() for stage in flow.graph.stages}
     waiting = deque(flow.graph.start())
     while waiting:
@@ -45,7 +45,7 @@ def plan_lines(flow: Flow, *, every_item: bool) -> Iterator[str]:
     yield from _total_lines(list(forecasts.values()), flow)
 
 
-def _add(forecast: _Forecast, flow: Flow, node: Node, carried: bool) -> None:
+def _add(forecast: _Forecast, flow: Job, node: ItemNode, carried: bool) -> None:
     name = node.record.name
     forecast.items.append(name)
     earlier = flow.outcomes.earlier.get(name)
@@ -60,7 +60,7 @@ def _add(forecast: _Forecast, flow: Flow, node: Node, carried: bool) -> None:
         forecast.usage += earlier.usage[: total - holding]
 
 
-def _step_lines(flow: Flow, stage: Stage, forecast: _Forecast, every_item: bool) -> Iterator[str]:
+def _step_lines(flow: Job, stage: StepNode, forecast: _Forecast, every_item: bool) -> Iterator[str]:
     sources = ", ".join(source.name for source in stage.sources)
     line = f"{stage.name} (@{stage.kind}{f' after {sources}' if sources else ''}): "
     line += f"{len(forecast.items)} item{'' if len(forecast.items) == 1 else 's'}"
@@ -76,7 +76,7 @@ def _step_lines(flow: Flow, stage: Stage, forecast: _Forecast, every_item: bool)
         yield f"    and {len(forecast.items) - len(shown)} more (-v lists them)"
 
 
-def _total_lines(forecasts: list[_Forecast], flow: Flow) -> Iterator[str]:
+def _total_lines(forecasts: list[_Forecast], flow: Job) -> Iterator[str]:
     replayed = sum(forecast.replayed for forecast in forecasts)
     line = f"{replayed} answer{'' if replayed == 1 else 's'} would replay"
     if uncertain := sum(forecast.uncertain for forecast in forecasts):

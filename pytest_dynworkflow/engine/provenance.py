@@ -9,7 +9,7 @@ from pytest_dynworkflow.agents.roster import Roster, describe
 from pytest_dynworkflow.model.calls import AgentInfo
 from pytest_dynworkflow.model.errors import SetupError
 from pytest_dynworkflow.model.run import Run
-from pytest_dynworkflow.project.tree import Project
+from pytest_dynworkflow.project.project import Project
 from pytest_dynworkflow.workflow.reads import unwatched
 
 

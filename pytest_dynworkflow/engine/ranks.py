@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from pytest_dynworkflow.model.digests import digest
 
 if TYPE_CHECKING:
-    from pytest_dynworkflow.journal.store import Shelf
+    from pytest_dynworkflow.journal.store import KeyValueTable
 
 
 class Ranks:
@@ -18,7 +18,7 @@ class Ranks:
     it gets the same answer again.
     """
 
-    def __init__(self, shelf: Shelf) -> None:
+    def __init__(self, shelf: KeyValueTable) -> None:
         self._shelf = shelf
         self._taken: defaultdict[str, set[int]] = defaultdict(set)
         self._lowest_free: Counter[str] = Counter()

@@ -6,22 +6,22 @@ import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from pytest_dynworkflow.workflow.graph import Node, Stage
+from pytest_dynworkflow.workflow.graph import ItemNode, StepNode
 
 
 @dataclass
 class Selection:
-    matches: Callable[[Node], bool] | None = None
+    matches: Callable[[ItemNode], bool] | None = None
     """By -k, -m and node ids."""
-    excludes: Callable[[Node], bool] = lambda node: False
+    excludes: Callable[[ItemNode], bool] = lambda node: False
     """Never run, not even as something that a picked item needs or feeds."""
     shard: tuple[int, int] | None = None
     needed_steps: set[str] = field(default_factory=set)
-    sought: dict[str, Stage] = field(default_factory=dict)
+    sought: dict[str, StepNode] = field(default_factory=dict)
     """Node ids of items that are made at run time."""
     needed_items: set[str] = field(default_factory=set)
-    _picked: set[Node] = field(default_factory=set)
-    _picked_in: set[Stage] = field(default_factory=set)
+    _picked: set[ItemNode] = field(default_factory=set)
+    _picked_in: set[StepNode] = field(default_factory=set)
 
     def trace_sought(self, parents: Mapping[str, str | None]) -> None:
         """An item seen before needs only its own ancestors. Any other could come from anywhere."""
@@ -35,7 +35,7 @@ class Selection:
                 chain.remove(stage)
             self.needed_steps.update(earlier.name for earlier in chain)
 
-    def picks(self, node: Node) -> bool:
+    def picks(self, node: ItemNode) -> bool:
         if self.excludes(node) or not self._in_shard(node):
             return False
         if self.matches is None:
@@ -50,11 +50,11 @@ class Selection:
             self._picked_in.add(node.stage)
         return picked
 
-    def needs(self, node: Node) -> bool:
+    def needs(self, node: ItemNode) -> bool:
         needed = node.stage.name in self.needed_steps or node.record.name in self.needed_items
         return needed and not self.excludes(node) and self._in_shard(node)
 
-    def _in_shard(self, node: Node) -> bool:
+    def _in_shard(self, node: ItemNode) -> bool:
         """Chains are dealt out where they first fan out. Gathers wait for the merged run."""
         if self.shard is None or node.stage.kind == "once":
             return True

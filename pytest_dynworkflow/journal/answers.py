@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from pytest_dynworkflow.journal.database import today
-from pytest_dynworkflow.journal.grounds import Grounds
-from pytest_dynworkflow.journal.sealing import to_bytes, to_text
+from pytest_dynworkflow.journal.dependencies import Dependencies
+from pytest_dynworkflow.journal.redaction import to_bytes, to_text
 from pytest_dynworkflow.journal.store import Journal, Statement
 from pytest_dynworkflow.model.answers import Answer, CallKey
 from pytest_dynworkflow.model.calls import Usage
@@ -24,16 +24,16 @@ _PART_BYTES = 4
 _MOST_COMPARED = 32
 _ROW = "item = ? AND key = ? AND made = ?"
 
-Row = tuple[str, str, int]
+AnswerId = tuple[str, str, int]
 encode_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 @dataclass(frozen=True, slots=True)
 class Stored:
-    row: Row
+    row: AnswerId
     used: int
     names: list[str]
-    grounds: Grounds
+    grounds: Dependencies
     answer: Answer
 
 
@@ -88,15 +88,17 @@ class Answers:
                     (item, key, made),
                     used,
                     names,
-                    Grounds.from_json(grounds, tree, None if spoiled is None else to_text(spoiled)),
+                    Dependencies.from_json(
+                        grounds, tree, None if spoiled is None else to_text(spoiled)
+                    ),
                     Answer(to_text(rest[:length]), Usage(*usage), edit, denied),
                 )
             if fresh:
                 return
 
     def add(
-        self, key: CallKey, names: list[str], grounds: Grounds, answer: Answer, *, fresh: bool
-    ) -> Row:
+        self, key: CallKey, names: list[str], grounds: Dependencies, answer: Answer, *, fresh: bool
+    ) -> AnswerId:
         text, edit = to_bytes(answer.text), answer.edit
         usage, files = usage_to_json(answer.usage), None if edit is None else edit.files
         head = encode_json([names, grounds.to_json(), len(text), usage, files, answer.denied])
@@ -133,7 +135,7 @@ class Answers:
         return min(filter(None, differing), key=len, default=_REASONS[-1:])[0]
 
     @staticmethod
-    def mark_used(row: Row) -> Statement:
+    def mark_used(row: AnswerId) -> Statement:
         return f"UPDATE answers SET used = ? WHERE {_ROW}", (today(), *row)
 
     @staticmethod
@@ -142,12 +144,12 @@ class Answers:
         return statement, (today(), item, " ".join(keys))
 
     @staticmethod
-    def revise(row: Row, grounds: Grounds) -> Statement:
+    def revise(row: AnswerId, grounds: Dependencies) -> Statement:
         statement = f"UPDATE answers SET tree = ?, spoiled = ? WHERE {_ROW}"
         return statement, (grounds.tree, _spoiled(grounds), *row)
 
 
-def _spoiled(grounds: Grounds) -> bytes | None:
+def _spoiled(grounds: Dependencies) -> bytes | None:
     return None if grounds.spoiled is None else to_bytes(grounds.spoiled)
 
 

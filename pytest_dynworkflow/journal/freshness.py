@@ -10,27 +10,27 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pytest_dynworkflow.journal.clock import Start
-from pytest_dynworkflow.journal.grounds import Grounds
+from pytest_dynworkflow.journal.dependencies import Dependencies
 from pytest_dynworkflow.journal.own_edits import OwnEdits
-from pytest_dynworkflow.journal.scopes import WHOLE, Scope
+from pytest_dynworkflow.journal.scopes import WHOLE, SearchScope
 from pytest_dynworkflow.journal.store import Journal
-from pytest_dynworkflow.journal.unlisted import Unlisted
-from pytest_dynworkflow.journal.watcher import Watcher
-from pytest_dynworkflow.model.answers import Watch
+from pytest_dynworkflow.journal.unlisted import UnlistedFiles
+from pytest_dynworkflow.journal.watcher import ChangeWatcher
+from pytest_dynworkflow.model.answers import DeclaredInputs
 from pytest_dynworkflow.model.calls import Search, Trace
 from pytest_dynworkflow.project.contents import FOLDER, MISSING
 from pytest_dynworkflow.project.globs import is_pattern
-from pytest_dynworkflow.project.tree import Project
+from pytest_dynworkflow.project.project import Project
 
 # Stands last among the names of a call that has no `inputs`.
 _ALL_SEARCHES = "\0"
 
 
 @dataclass(slots=True)
-class Outset:
+class InputState:
     """The files that a call names, as they were before it started."""
 
-    grounds: Grounds = field(default_factory=Grounds)
+    grounds: Dependencies = field(default_factory=Dependencies)
     names: list[str] = field(default_factory=list)
     """What was named, in a form that is the same wherever the project lies."""
     made: set[str] = field(default_factory=set)
@@ -44,32 +44,34 @@ class Outset:
         return start.tick if self.checked else start.first_that_counts()
 
 
-class Freshness:
-    def __init__(self, journal: Journal, project: Project, own: OwnEdits, watcher: Watcher) -> None:
+class DependencyTracker:
+    def __init__(
+        self, journal: Journal, project: Project, own: OwnEdits, watcher: ChangeWatcher
+    ) -> None:
         self._journal = journal
         self._project = project
         self._root = project.root.absolute().as_posix()
         self._own = own
         self._watcher = watcher
-        self._unlisted = Unlisted(project, watcher)
+        self._unlisted = UnlistedFiles(project, watcher)
         self._found_missing: set[str] = set()
 
-    def begin(self, watch: Watch) -> Outset:
-        outset = Outset(follows_searches=watch.inputs is None)
+    def begin(self, watch: DeclaredInputs) -> InputState:
+        outset = InputState(follows_searches=watch.inputs is None)
         grounds = outset.grounds
         inputs = {*map(self._clean, watch.inputs or ())}
         for path in sorted({*map(self._clean, watch.own_files), *inputs}):
             content, touched = self._read(path)
             scope = None
             if content == FOLDER:
-                scope = Scope(path)
+                scope = SearchScope(path)
             else:
                 self._add_file(grounds, path, content)
                 outset.touches[path] = touched
                 if path not in inputs and self._own.same("disk", path, MISSING, content):
                     outset.made.add(path)
                 if content == MISSING and is_pattern(path) and path not in watch.own_files:
-                    scope = Scope.of_glob(path)
+                    scope = SearchScope.of_glob(path)
             if scope is not None:
                 grounds.scopes.append(scope)
                 if self._unlisted.includes(scope):
@@ -81,19 +83,19 @@ class Freshness:
 
     def finish(
         self,
-        outset: Outset,
+        outset: InputState,
         trace: Trace,
         start: Start,
         *,
         copied: bool,
         made: Collection[str] = (),
-    ) -> Grounds:
+    ) -> Dependencies:
         """`copied`: the work saw the files as they were at `start`, before the outset was taken.
 
         `made` are files that the agent wrote in its workspace, and that may be missing here.
         """
         before = outset.grounds
-        grounds = Grounds(dict(before.files), list(before.outside), list(before.scopes))
+        grounds = Dependencies(dict(before.files), list(before.outside), list(before.scopes))
         grounds.unlisted += before.unlisted
         late, late_in_tree = start.first_that_counts(), outset.tree_start(start)
         for path, touched_before in outset.touches.items():
@@ -121,7 +123,7 @@ class Freshness:
             self._add_tree(grounds, late_in_tree, late)
         return grounds
 
-    def why_not(self, grounds: Grounds, *, in_copy: bool = False) -> str | None:
+    def why_not(self, grounds: Dependencies, *, in_copy: bool = False) -> str | None:
         """None while the grounds hold.
 
         The user taking an own edit back is a change, except for work in a copy, which is then
@@ -132,7 +134,7 @@ class Freshness:
         changed = self._changed(grounds, in_copy)
         return None if changed is None else f"{changed} changed"
 
-    def names_the_same(self, outset: Outset, names: list[str], grounds: Grounds) -> bool:
+    def names_the_same(self, outset: InputState, names: list[str], grounds: Dependencies) -> bool:
         """Given grounds that hold. An item names as its own only the files that exist."""
         if names in (outset.names, [*outset.names, _ALL_SEARCHES]):
             return True  # adding `inputs=` only to depend on less asks nothing new
@@ -142,7 +144,7 @@ class Freshness:
             for path in dropped
         )
 
-    def _changed(self, grounds: Grounds, in_copy: bool) -> str | None:
+    def _changed(self, grounds: Dependencies, in_copy: bool) -> str | None:
         for path, content in grounds.files.items():
             if not self._own.same("disk", path, content, self._content(path), undone=in_copy):
                 return path
@@ -162,13 +164,13 @@ class Freshness:
                 return _name_of(scope)
         return None
 
-    def _add_file(self, grounds: Grounds, path: str, content: str) -> None:
+    def _add_file(self, grounds: Dependencies, path: str, content: str) -> None:
         if not _is_absolute(path):
             grounds.files[path] = content
         else:
             grounds.outside.append((path, posixpath.relpath(path, self._root), content))
 
-    def _add_search(self, grounds: Grounds, search: Search) -> list[str]:
+    def _add_search(self, grounds: Dependencies, search: Search) -> list[str]:
         """Returns the search's target if that turns out to be one file."""
         folder = self._clean(search.folder)
         if _is_absolute(folder) or folder.partition("/")[0] == "..":
@@ -176,14 +178,14 @@ class Freshness:
         elif folder and self._content(folder) not in (FOLDER, MISSING):
             return [folder]
         else:
-            scope = Scope.of_search(folder, search.glob)
+            scope = SearchScope.of_search(folder, search.glob)
         if scope not in grounds.scopes:
             grounds.scopes.append(scope)
-            if self._unlisted.includes(Scope(scope.folder)):
+            if self._unlisted.includes(SearchScope(scope.folder)):
                 grounds.unlisted.append((scope, self._unlisted.state(scope)[0]))
         return []
 
-    def _add_tree(self, grounds: Grounds, start: int, late: int) -> None:
+    def _add_tree(self, grounds: Dependencies, start: int, late: int) -> None:
         if WHOLE in grounds.scopes:
             grounds.scopes = [WHOLE]
         tree = self._watcher.tree()
@@ -239,7 +241,7 @@ class Freshness:
         return "" if path == "." else path
 
 
-def _name_of(scope: Scope) -> str:
+def _name_of(scope: SearchScope) -> str:
     return posixpath.join(scope.folder, scope.glob)
 
 

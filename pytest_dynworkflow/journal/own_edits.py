@@ -10,12 +10,12 @@ from contextlib import contextmanager
 from typing import Literal
 
 from pytest_dynworkflow.journal import clock
-from pytest_dynworkflow.journal.sealing import to_bytes, to_text
+from pytest_dynworkflow.journal.redaction import to_bytes, to_text
 from pytest_dynworkflow.journal.store import Journal, Statement
 from pytest_dynworkflow.project.contents import MISSING, Stamp, stamp_of
-from pytest_dynworkflow.project.tree import Project
+from pytest_dynworkflow.project.project import Project
 
-Kind = Literal["disk", "git"]
+IdKind = Literal["disk", "git"]
 """Named files are known by their bytes on disk, scanned ones by what git would store."""
 
 _KINDS = ("disk", "git")
@@ -42,7 +42,7 @@ class OwnEdits:
         self._excused: dict[str, tuple[Stamp | None, int]] = {}
         self._finish_cut_short()
 
-    def same(self, kind: Kind, path: str, old: str, new: str, *, undone: bool = True) -> bool:
+    def same(self, kind: IdKind, path: str, old: str, new: str, *, undone: bool = True) -> bool:
         """Do two states of a file differ by own edits at most, made or (if allowed) `undone`?"""
         if old == new:
             return True

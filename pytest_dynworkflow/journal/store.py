@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pytest_dynworkflow.journal import database, upkeep
-from pytest_dynworkflow.journal.sealing import Sealer, to_bytes, to_text
+from pytest_dynworkflow.journal.redaction import Redactor, to_bytes, to_text
 from pytest_dynworkflow.model.errors import SetupError, WorkflowError
 
 T = TypeVar("T")
@@ -32,7 +32,7 @@ class Journal:
         self.read_only = read_only
         self.notices: list[str] = []
         """Grows during a run too."""
-        self.sealer = Sealer(os.environ)
+        self.sealer = Redactor(os.environ)
         self.restarts = 0
         """How often a damaged file was replaced. What was written before that may be gone."""
         self._lock = threading.RLock()
@@ -49,8 +49,8 @@ class Journal:
         """
         return cls(path, read_only)
 
-    def shelf(self, name: str) -> Shelf:
-        return Shelf(self, name)
+    def shelf(self, name: str) -> KeyValueTable:
+        return KeyValueTable(self, name)
 
     def read(self, query: str, values: Sequence[object] = ()) -> list[Any]:
         return self.run(lambda connection: connection.execute(query, values).fetchall())
@@ -152,7 +152,7 @@ class Journal:
         return self._resources.enter_context(closing(connection))
 
 
-class Shelf:
+class KeyValueTable:
     """A small, durable key-value space. A value whose secret is gone or differs reads as absent."""
 
     def __init__(self, journal: Journal, name: str) -> None:

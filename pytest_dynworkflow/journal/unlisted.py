@@ -9,13 +9,13 @@ from bisect import bisect_left
 from pathlib import Path
 
 from pytest_dynworkflow.journal import clock
-from pytest_dynworkflow.journal.scopes import WHOLE, Scope, covers
-from pytest_dynworkflow.journal.trees import Tree
-from pytest_dynworkflow.journal.watcher import Watcher
+from pytest_dynworkflow.journal.scopes import WHOLE, SearchScope, covers
+from pytest_dynworkflow.journal.snapshots import StoredSnapshot
+from pytest_dynworkflow.journal.watcher import ChangeWatcher
 from pytest_dynworkflow.model.digests import digest
 from pytest_dynworkflow.project.contents import Stamp, stamp_of
 from pytest_dynworkflow.project.index import GENERATED_FOLDERS, INSTALLED_FOLDERS, is_environment
-from pytest_dynworkflow.project.tree import Project
+from pytest_dynworkflow.project.project import Project
 
 # Past this, sizes and times stand in for contents: quick, though a moved copy then misses.
 _MOST_BYTES_HASHED = 256 * 2**20
@@ -23,16 +23,16 @@ _NOT_ENTERED = frozenset((".git", *GENERATED_FOLDERS, *INSTALLED_FOLDERS))
 _FOLDER_KEEPERS = (".gitkeep", ".keep", ".gitignore", "README.md")
 
 
-class Unlisted:
-    def __init__(self, project: Project, watcher: Watcher) -> None:
+class UnlistedFiles:
+    def __init__(self, project: Project, watcher: ChangeWatcher) -> None:
         self._project = project
         self._watcher = watcher
-        self._tree: Tree | None = None
-        self._included: dict[Scope, bool] = {}
+        self._tree: StoredSnapshot | None = None
+        self._included: dict[SearchScope, bool] = {}
         self._check = -1
-        self._states: dict[Scope, tuple[str, int]] = {}
+        self._states: dict[SearchScope, tuple[str, int]] = {}
 
-    def includes(self, scope: Scope) -> bool:
+    def includes(self, scope: SearchScope) -> bool:
         """Does git list nothing here, beyond a file that only keeps the folder in being?"""
         if scope == WHOLE:
             return False
@@ -43,7 +43,7 @@ class Unlisted:
             self._included[scope] = not _lists_any(tree.names, scope)
         return self._included[scope]
 
-    def state(self, scope: Scope) -> tuple[str, int]:
+    def state(self, scope: SearchScope) -> tuple[str, int]:
         """A digest of the files on disk, and when one was last touched. As fresh as the tree."""
         self._watcher.tree()
         if self._check != self._watcher.checks:
@@ -55,7 +55,7 @@ class Unlisted:
             self._watcher.charge(time.monotonic() - start)
         return self._states[scope]
 
-    def _read(self, scope: Scope) -> tuple[str, int]:
+    def _read(self, scope: SearchScope) -> tuple[str, int]:
         stamps = self._walk(scope)
         too_big = sum(stamp[2] for stamp in stamps.values()) > _MOST_BYTES_HASHED
         parts: list[str] = []
@@ -65,7 +65,7 @@ class Unlisted:
             parts += path, str(content)
         return digest(*parts), max(map(clock.touched_at, stamps.values()), default=0)
 
-    def _walk(self, scope: Scope) -> dict[str, Stamp]:
+    def _walk(self, scope: SearchScope) -> dict[str, Stamp]:
         top = self._project.root / scope.folder
         listed = self._watcher.tree().ids
         stamps = {}
@@ -83,7 +83,7 @@ class Unlisted:
         return stamps
 
 
-def _lists_any(names: list[str], scope: Scope) -> bool:
+def _lists_any(names: list[str], scope: SearchScope) -> bool:
     prefix = f"{scope.folder}/" if scope.folder else ""
     keepers = [prefix + name for name in _FOLDER_KEEPERS if prefix]
     for position in range(bisect_left(names, prefix), len(names)):

@@ -10,12 +10,12 @@ from contextlib import suppress
 from pytest_dynworkflow.journal import clock
 from pytest_dynworkflow.journal.database import is_journal, today
 from pytest_dynworkflow.journal.own_edits import OwnEdits, folders_above
-from pytest_dynworkflow.journal.scopes import Scope, first_covered
-from pytest_dynworkflow.journal.sealing import to_bytes, to_text
+from pytest_dynworkflow.journal.redaction import to_bytes, to_text
+from pytest_dynworkflow.journal.scopes import SearchScope, first_covered
+from pytest_dynworkflow.journal.snapshots import StoredSnapshot, differences
 from pytest_dynworkflow.journal.store import Journal
-from pytest_dynworkflow.journal.trees import Tree, differences
 from pytest_dynworkflow.project.index import GENERATED_FOLDERS
-from pytest_dynworkflow.project.tree import Project
+from pytest_dynworkflow.project.project import Project
 
 # Seconds that checks may take at first, and then their share of the run's time. An urgent check may
 # use twice as much, so that a stream of replays cannot crowd it out.
@@ -27,7 +27,7 @@ _SECONDS_BETWEEN_SCANS = 1.0
 SOME_FILE = "the project"
 
 
-class Watcher:
+class ChangeWatcher:
     """Scans when first asked. A later check reads file times, and scans again if one has moved.
 
     `on_check` is told of each check, with the files found touched since the one before.
@@ -50,7 +50,7 @@ class Watcher:
         self._floor = self._checked = clock.next_tick()
         self._spent = self._last_cost = self._scanned = 0.0
         self._due = 0
-        self._tree: Tree | None = None
+        self._tree: StoredSnapshot | None = None
         self._earlier_outputs: set[str] = set()
         self._noted_outputs: frozenset[str] = frozenset()
         self._folders: set[str] | None = None
@@ -59,7 +59,7 @@ class Watcher:
         self._touches: dict[str, int] = {}
         self._last_touch = 0
         self._changes: dict[tuple[str, bool], list[str] | None] = {}
-        self._verdicts: dict[tuple[tuple[str, bool], Scope], str | None] = {}
+        self._verdicts: dict[tuple[tuple[str, bool], SearchScope], str | None] = {}
         self.checks = 0
         self.is_current = False
         """The tree has been checked since it last expired."""
@@ -73,14 +73,14 @@ class Watcher:
         if self._tree is None:
             self.check()
 
-    def tree(self) -> Tree:
+    def tree(self) -> StoredSnapshot:
         weight, self._due = self._due, 0
         if self._tree is None:
             return self.check()
         budget = weight * (ALLOWANCE + SHARE * (time.monotonic() - self._began))
         return self.check() if self._spent + self._last_cost < budget else self._tree
 
-    def check(self, *, thorough: bool = False) -> Tree:
+    def check(self, *, thorough: bool = False) -> StoredSnapshot:
         start, tick = time.monotonic(), clock.now()
         self._due = 0
         old = tree = self._tree
@@ -119,12 +119,12 @@ class Watcher:
     def was_touched(self, path: str, start: int) -> bool:
         return self._touches.get(path, 0) >= start
 
-    def touched_since(self, start: int, scopes: list[Scope]) -> str | None:
+    def touched_since(self, start: int, scopes: list[SearchScope]) -> str | None:
         if self._last_touch < start:
             return None
         return first_covered(scopes, (path for path, at in self._touches.items() if at >= start))
 
-    def changed_since(self, stored: str, scope: Scope, *, undone: bool) -> str | None:
+    def changed_since(self, stored: str, scope: SearchScope, *, undone: bool) -> str | None:
         """A file of the scope that differs between a stored tree and the present one."""
         tree, view = self.tree(), (stored, undone)
         if view not in self._changes:
@@ -145,7 +145,7 @@ class Watcher:
             and not is_journal(self._project.root / path)  # a shard's, fetched to be merged
         ]
 
-    def _scan(self) -> Tree:
+    def _scan(self) -> StoredSnapshot:
         scan = self._project.scan()
         self._scanned = time.monotonic()
         if self._tree is None:
@@ -159,13 +159,13 @@ class Watcher:
         )
         self._noted_outputs = outputs
         if self._tree is None or scan.ids != self._tree.ids:
-            self._tree = Tree(scan.ids)
+            self._tree = StoredSnapshot(scan.ids)
             self._changes.clear()
             self._verdicts.clear()
             self._folders = None
         return self._tree
 
-    def _read_times(self, tree: Tree) -> dict[str, int]:
+    def _read_times(self, tree: StoredSnapshot) -> dict[str, int]:
         """Files and folders whose time has moved in this run since it was last read."""
         if self._folders is None:
             self._folders = folders_above([*tree.names, *self._landed])
@@ -192,7 +192,9 @@ class Watcher:
             ]
         return []
 
-    def _touched(self, old: Tree, new: Tree, moved: dict[str, int]) -> dict[str, int]:
+    def _touched(
+        self, old: StoredSnapshot, new: StoredSnapshot, moved: dict[str, int]
+    ) -> dict[str, int]:
         touched = {path: at for path, at in moved.items() if path in old.ids or path in new.ids}
         if new is not old:
             for path in self._real(differences(old.ids, new.ids)):

@@ -28,7 +28,7 @@ class CallKey:
 
 
 @dataclass(frozen=True, slots=True)
-class Watch:
+class DeclaredInputs:
     """What a call could see, as far as that is known before it starts."""
 
     own_files: list[str] = field(default_factory=list)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
-from pytest_dynworkflow.model.answers import Answer, CallKey, Watch
+from pytest_dynworkflow.model.answers import Answer, CallKey, DeclaredInputs
 from pytest_dynworkflow.model.bases import Base
 from pytest_dynworkflow.model.calls import AgentInfo, Reply, Request, Trace
 from pytest_dynworkflow.model.edits import Check, Edit
@@ -23,11 +23,11 @@ class Question(Message, Generic[T]):
 
 
 @dataclass
-class AboutJob(Message):
+class TaskMessage(Message):
     job: int
 
 
-class Line(Protocol):
+class ControllerChannel(Protocol):
     """An item's way to the controller. Safe to use from several threads."""
 
     def ask(self, question: Question[T]) -> T: ...
@@ -56,7 +56,7 @@ class Feed:
 
 
 @dataclass
-class Job:
+class Assignment:
     """One item to run."""
 
     number: int
@@ -137,14 +137,14 @@ class Turn:
 
 
 @dataclass
-class OpenCall(AboutJob, Question[Turn]):
+class OpenCall(TaskMessage, Question[Turn]):
     role: str
     label: str | None
     prompt: str
     key: CallKey
     """Its agent and rank are left for the controller to fill in."""
     branch: str
-    watch: Watch
+    watch: DeclaredInputs
     choices: list[Choice]
     replay_only: bool
 
@@ -183,58 +183,58 @@ class EndAttempt(Message):
 
 
 @dataclass
-class TakeMachine(AboutJob, Question[None]):
+class TakeMachine(TaskMessage, Question[None]):
     """Wait until a command may run."""
 
     alone: bool
 
 
 @dataclass
-class LeaveMachine(AboutJob):
+class LeaveMachine(TaskMessage):
     alone: bool
 
 
 @dataclass
-class CommandEnded(AboutJob):
+class CommandEnded(TaskMessage):
     command: CommandRecord
     stdout: str
     stderr: str
 
 
 @dataclass
-class Recall(AboutJob, Question[str | None]):
+class Recall(TaskMessage, Question[str | None]):
     """Look for a measurement in the journal."""
 
     key: CallKey
-    watch: Watch
+    watch: DeclaredInputs
 
 
 @dataclass
-class Remember(AboutJob):
+class Remember(TaskMessage):
     key: CallKey
     text: str
 
 
 @dataclass
-class AskBase(AboutJob, Question[Base]):
+class AskBase(TaskMessage, Question[Base]):
     """How to make the tree that the item starts from."""
 
 
 @dataclass
-class AddFindings(AboutJob, Question[list[bool]]):
+class AddFindings(TaskMessage, Question[list[bool]]):
     """The reply tells which of them the baseline accepts."""
 
     findings: list[FindingRecord]
 
 
 @dataclass
-class AddSection(AboutJob, Question[None]):
+class AddSection(TaskMessage, Question[None]):
     section: Section
     data: bytes | None = None
 
 
 @dataclass
-class Log(AboutJob, Question[None]):
+class Log(TaskMessage, Question[None]):
     text: str
     notice: bool = False
     """Belongs in the summary, and not only in the live view."""

@@ -134,7 +134,7 @@ class _Page:
 
     def _project_files(self) -> set[str]:
         """The page gets sent around, so it never quotes a file that git ignores, such as .env."""
-        from pytest_dynworkflow.project.tree import Project
+        from pytest_dynworkflow.project.project import Project
 
         root = Path(self._run.root)
         try:

@@ -6,7 +6,7 @@ import json
 from typing import Any
 
 from pytest_dynworkflow.model.errors import ItemError
-from pytest_dynworkflow.model.messages import Earlier, Feed, Job
+from pytest_dynworkflow.model.messages import Assignment, Earlier, Feed
 from pytest_dynworkflow.workflow.results import History, Outcome, Results
 from pytest_dynworkflow.workflow.steps import Step
 from pytest_dynworkflow.workflow.values import (
@@ -20,7 +20,7 @@ from pytest_dynworkflow.workflow.values import (
 NOT_LISTED = object()
 
 
-def arguments_for(step: Step, job: Job, listed: object = NOT_LISTED) -> dict[str, Any]:
+def arguments_for(step: Step, job: Assignment, listed: object = NOT_LISTED) -> dict[str, Any]:
     """`listed` is the value as the workflow file wrote it, where this process has it."""
     arguments = {name: _fed(step, name, feed) for name, feed in job.feeds.items()}
     if step.argument is None:

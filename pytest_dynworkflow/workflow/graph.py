@@ -22,13 +22,13 @@ _FLOWING = ("passed", "partial")
 class _Result(NamedTuple):
     """One result, on its way to becoming the input of a later step."""
 
-    parent: Node
+    parent: ItemNode
     place: int
     value: str
 
 
 @dataclass(eq=False)
-class Stage:
+class StepNode:
     """A step, with the items that it has so far."""
 
     name: str
@@ -36,10 +36,10 @@ class Stage:
     doc: str = ""
     variants: list[str] = field(default_factory=lambda: [""])
     """Ids of the step's own pytest parametrizations."""
-    source: Stage | None = None
-    needs: dict[str, Stage] = field(default_factory=dict)
+    source: StepNode | None = None
+    needs: dict[str, StepNode] = field(default_factory=dict)
     rounds: int = 0
-    nodes: list[Node] = field(default_factory=list)
+    nodes: list[ItemNode] = field(default_factory=list)
     unfinished: int = 0
     opened: bool = False
     """Every step that it needs has ended, so its items may start."""
@@ -53,11 +53,11 @@ class Stage:
         return self.source is not None or self.kind == "rounds"
 
     @property
-    def sources(self) -> list[Stage]:
+    def sources(self) -> list[StepNode]:
         return [*([self.source] if self.source else []), *self.needs.values()]
 
     @cached_property
-    def upstream(self) -> list[Stage]:
+    def upstream(self) -> list[StepNode]:
         """All steps before this one, earliest first."""
         return list(dict.fromkeys(s for near in self.sources for s in (*near.upstream, near)))
 
@@ -70,20 +70,20 @@ class Stage:
         }
 
     @cached_property
-    def needed_nodes(self) -> list[Node]:
+    def needed_nodes(self) -> list[ItemNode]:
         """Only for a step that is opened."""
         stages = dict.fromkeys(s for near in self.needs.values() for s in (*near.upstream, near))
         return [node for stage in stages for node in stage.in_order()]
 
     @cached_property
-    def needed_edits(self) -> list[Node]:
+    def needed_edits(self) -> list[ItemNode]:
         return [node for node in self.needed_nodes if node.edit]
 
     @cached_property
     def needed_lineage(self) -> str:
         return _lineage(*(node.edit for node in self.needed_edits))
 
-    def in_order(self) -> list[Node]:
+    def in_order(self) -> list[ItemNode]:
         return sorted(self.nodes, key=lambda node: node.order)
 
     def results(self) -> list[str]:
@@ -95,20 +95,20 @@ class Stage:
 
 
 @dataclass(eq=False, slots=True)
-class Node:
-    stage: Stage
+class ItemNode:
+    stage: StepNode
     record: ItemRecord
     id: str | None
     variant: int
     order: tuple[int, ...]
     """Its place among the step's items, from the places of its sources and never from timing."""
-    parent: Node | None = None
+    parent: ItemNode | None = None
     edit: str = ""
     """A digest of the edit that it passed on, if any."""
     ends_loop: bool = False
 
     @property
-    def ancestors(self) -> Iterator[Node]:
+    def ancestors(self) -> Iterator[ItemNode]:
         node = self.parent
         while node is not None:
             yield node
@@ -127,7 +127,7 @@ class Node:
         return [node.record.name for node in dict.fromkeys(nodes) if node.edit]
 
     @property
-    def earlier_rounds(self) -> list[Node]:
+    def earlier_rounds(self) -> list[ItemNode]:
         return list(self.ancestors)[::-1] if self.stage.kind == "rounds" else []
 
     @property
@@ -136,7 +136,7 @@ class Node:
         return [node.record.name for node in nodes if node.record.status in LACKING]
 
     @property
-    def blocker(self) -> Node | None:
+    def blocker(self) -> ItemNode | None:
         """The item whose one result this one needs and cannot have."""
         stages = () if self.stage.kind == "gather" else self.stage.needs.values()
         nodes = (node for stage in stages for node in stage.nodes)
@@ -148,38 +148,38 @@ class Node:
 
 
 class Graph:
-    def __init__(self, nodeid: str, stages: list[Stage]) -> None:
+    def __init__(self, nodeid: str, stages: list[StepNode]) -> None:
         """`stages` come in the file's order, so each follows the ones that it depends on."""
         self._nodeid = nodeid
         self.stages = stages
         self.records: dict[str, ItemRecord] = {}
         self.earlier_parents: Mapping[str, str | None] = {}
         """Which item each one was made from in earlier runs."""
-        self._names: dict[Stage, Names] = {}
+        self._names: dict[StepNode, Names] = {}
         self._result_bytes = 0
 
     def add(
         self,
-        stage: Stage,
+        stage: StepNode,
         name: str,
         id: str | None = None,
         variant: int = 0,
         value: str | None = None,
-        parent: Node | None = None,
+        parent: ItemNode | None = None,
         place: int = 0,
-    ) -> Node:
+    ) -> ItemNode:
         self._check_room(stage, 1)
         record = ItemRecord(name, stage.name, f"{self._nodeid}::{name}", value=value)
         order = (*parent.order, place, variant) if parent and stage.source else (len(stage.nodes),)
         if parent:
             record.parent = parent.record.name
-        node = Node(stage, record, id, variant, order, parent)
+        node = ItemNode(stage, record, id, variant, order, parent)
         self.records[name] = record
         stage.nodes.append(node)
         stage.unfinished += 1
         return node
 
-    def start(self) -> list[Node]:
+    def start(self) -> list[ItemNode]:
         """The items that wait for nothing."""
         for stage in self.stages:
             if stage.source is not None:
@@ -189,7 +189,7 @@ class Graph:
                     self._add_round(stage, variant, None)
         return self._advance()
 
-    def finish(self, node: Node) -> list[Node]:
+    def finish(self, node: ItemNode) -> list[ItemNode]:
         """Note that `node` has its final record, and return the items that can start now."""
         stage, record = node.stage, node.record
         self._result_bytes += sum(map(len, record.results))
@@ -214,8 +214,8 @@ class Graph:
     def in_order(self) -> list[ItemRecord]:
         return [node.record for stage in self.stages for node in stage.in_order()]
 
-    def _advance(self) -> list[Node]:
-        ready: list[Node] = []
+    def _advance(self) -> list[ItemNode]:
+        ready: list[ItemNode] = []
         for stage in self.stages:
             fed = stage.source is None or stage.source.ended
             made = self._name_contested(stage) if fed else []
@@ -227,11 +227,11 @@ class Graph:
             stage.ended = stage.opened and fed and not stage.unfinished
         return ready
 
-    def _check_room(self, stage: Stage, count: int) -> None:
+    def _check_room(self, stage: StepNode, count: int) -> None:
         if len(self.records) + count > MAX_ITEMS:
             raise SetupError(f"step {stage.name} takes the run past {MAX_ITEMS:,} items; split it")
 
-    def _fan_out(self, stage: Stage, parent: Node) -> Iterator[Node]:
+    def _fan_out(self, stage: StepNode, parent: ItemNode) -> Iterator[ItemNode]:
         self._check_room(stage, len(parent.record.results) * len(stage.variants))
         for place, value in enumerate(parent.record.results):
             id, result = item_id(value), _Result(parent, place, value)
@@ -240,13 +240,13 @@ class Graph:
             else:
                 stage.contested[id].append(result)
 
-    def _name_contested(self, stage: Stage) -> list[Node]:
+    def _name_contested(self, stage: StepNode) -> list[ItemNode]:
         """A result that now comes from another item takes over its name, and so its answers."""
         if stage.source is None or not stage.contested:
             return []
         # Those that gave no results this time may well give the same ones again.
         absent = {node.record.name for node in stage.source.nodes if node.record.status in LACKING}
-        made: list[Node] = []
+        made: list[ItemNode] = []
         for id, results in stage.contested.items():
             results.sort(key=lambda result: (result.parent.order, result.place))
             ids = self._names[stage].inherit(id, len(results), absent)
@@ -255,14 +255,14 @@ class Graph:
         stage.contested.clear()
         return made
 
-    def _add_children(self, stage: Stage, id: str, result: _Result) -> list[Node]:
+    def _add_children(self, stage: StepNode, id: str, result: _Result) -> list[ItemNode]:
         parent, place, value = result
         return [
             self.add(stage, item_name(stage.name, id, variant), id, index, value, parent, place)
             for index, variant in enumerate(stage.variants)
         ]
 
-    def _add_round(self, stage: Stage, variant: int, before: Node | None) -> Node:
+    def _add_round(self, stage: StepNode, variant: int, before: ItemNode | None) -> ItemNode:
         number = (before.record.round or 0) + 1 if before else 1
         name = item_name(stage.name, str(number), stage.variants[variant])
         node = self.add(stage, name, str(number), variant, parent=before)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pytest_dynworkflow.project.tree import Project
+    from pytest_dynworkflow.project.project import Project
 
 # -k also matches the names of a function's attributes, so this one holds no likely word.
 STEP_ATTRIBUTE = "__wf__"
@@ -31,7 +31,7 @@ class Scope:
 
     @cached_property
     def project(self) -> Project:
-        from pytest_dynworkflow.project.tree import Project
+        from pytest_dynworkflow.project.project import Project
 
         project = Project(self.root)
         project.exclude(self.outputs)

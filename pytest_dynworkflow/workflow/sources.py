@@ -32,8 +32,8 @@ def files(
     git ref, and with `deleted` also those that the change removes. Matching nothing is a usage
     error; nothing having changed is not.
     """
-    from pytest_dynworkflow.project.listing import list_files
-    from pytest_dynworkflow.project.since import changed_files, deleted_files
+    from pytest_dynworkflow.project.changes import changed_files, deleted_files
+    from pytest_dynworkflow.project.files import list_files
 
     if not all(isinstance(glob, str) for glob in globs):
         raise SetupError(
@@ -60,19 +60,21 @@ def files(
 
 
 @dataclass(frozen=True)
-class Changes:
+class FileChanges:
     diff: str
     lines: set[int]
     """The file's added or changed lines, as it is now."""
 
 
-def changes(file: str | os.PathLike[str], since: str = "HEAD") -> Changes:
+def changes(file: str | os.PathLike[str], since: str = "HEAD") -> FileChanges:
     """How a file differs from the merge base with `since`, or with `--wf-since` (which wins)."""
-    from pytest_dynworkflow.project.since import changed_lines, diff_since
+    from pytest_dynworkflow.project.changes import changed_lines, diff_since
 
     scope = current_scope()
     ref, path = scope.since or since, os.fspath(file)
-    return Changes(diff_since(scope.project, ref, path), changed_lines(scope.project, ref, path))
+    return FileChanges(
+        diff_since(scope.project, ref, path), changed_lines(scope.project, ref, path)
+    )
 
 
 @overload

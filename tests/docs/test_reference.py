@@ -12,8 +12,8 @@ import pytest
 import pytest_dynworkflow as api
 from pytest_dynworkflow import hookspecs
 from pytest_dynworkflow.cli.main import make_parser
-from pytest_dynworkflow.glue.options import add_options
 from pytest_dynworkflow.model.calls import Cause
+from pytest_dynworkflow.pytest_plugin.options import add_options
 from tests.docs.pages import PAGES, ROOT, blocks, for_each
 
 REFERENCE = (ROOT / "docs/reference.md").read_text(encoding="utf-8")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pytest_dynworkflow.fixtures.judges import Judges
+from pytest_dynworkflow.workspace.protect import ProtectedFiles
 from tests.examples.projects import DEDUPE, DOCS, FAST_LINE, PATHS, SPAM
 from tests.examples.support import Example, rule, verdict
 from tests.support.projects import both_modes
@@ -143,4 +143,6 @@ def test_what_judges_an_edit_is_protected(tmp_path, path, protected):
         ["pytest", "checks/", "lib", "."],
     ]
     may_write = ["**/*", "lib/**", "lib/test_mode.py", "perf/run.py"]
-    assert bool(Judges.from_commands(tmp_path, commands).among([path], may_write)) == protected
+    assert (
+        bool(ProtectedFiles.from_commands(tmp_path, commands).among([path], may_write)) == protected
+    )

@@ -9,7 +9,7 @@ import pytest
 from pytest_dynworkflow.engine.ranks import Ranks
 from pytest_dynworkflow.engine.selection import Selection
 from pytest_dynworkflow.journal.store import Journal
-from pytest_dynworkflow.workflow.graph import Graph, Stage
+from pytest_dynworkflow.workflow.graph import Graph, StepNode
 from pytest_dynworkflow.workflow.ids import Repeats, listed_ids
 from pytest_dynworkflow.workflow.values import to_json
 
@@ -45,12 +45,12 @@ def test_ids_are_unique_safe_and_free_of_order(seed):
 
 
 def make_graph(count):
-    first = Stage("first", "each")
-    second = Stage("second", "each", source=first)
-    third = Stage("third", "each", source=second, variants=["x", "y"])
-    middle = Stage("middle", "gather", needs={"seconds": second})
-    last = Stage("last", "each", source=first, needs={"summary": middle})
-    gate = Stage("gate", "gather", needs={"thirds": third, "lasts": last})
+    first = StepNode("first", "each")
+    second = StepNode("second", "each", source=first)
+    third = StepNode("third", "each", source=second, variants=["x", "y"])
+    middle = StepNode("middle", "gather", needs={"seconds": second})
+    last = StepNode("last", "each", source=first, needs={"summary": middle})
+    gate = StepNode("gate", "gather", needs={"thirds": third, "lasts": last})
     graph = Graph("flow.py", [first, second, third, middle, last, gate])
     for number in range(count):
         graph.add(first, f"first[{number}]", str(number), value=str(number))

@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from pytest_dynworkflow.journal.cache import JobCache, Kept
 from pytest_dynworkflow.journal.clock import next_tick
-from pytest_dynworkflow.journal.memory import Kept, Memory
 from pytest_dynworkflow.journal.store import Journal
-from pytest_dynworkflow.model.answers import Answer, CallKey, Watch
+from pytest_dynworkflow.model.answers import Answer, CallKey, DeclaredInputs
 from pytest_dynworkflow.model.calls import UNTRACED, Usage
-from pytest_dynworkflow.project.tree import Project
+from pytest_dynworkflow.project.project import Project
 
 JOURNAL = ".pytest_cache/journal.sqlite"
 PASSED = Kept("passed", False, "parent", 1.5, [Usage(1, 2, 3, 0.5)], '{"results": []}')
@@ -25,7 +25,7 @@ def key(item="item", **parts):
 def run(root, **options):
     journal = Journal.open(root / JOURNAL, **options)
     try:
-        memory = Memory(journal, Project(root), "flow.py", ["other_flow.py"])
+        memory = JobCache(journal, Project(root), "flow.py", ["other_flow.py"])
         yield memory
         memory.close()
     finally:
@@ -34,7 +34,7 @@ def run(root, **options):
 
 def ask(memory, item="item", trace=UNTRACED, *, text="answer", during=None, fresh=None, **watch):
     """Returns why the call was paid for, or "" when it was replayed."""
-    lookup = memory.look_up(key(item), Watch(**watch), fresh=fresh)
+    lookup = memory.look_up(key(item), DeclaredInputs(**watch), fresh=fresh)
     if lookup.answer is None:
         if during:
             next_tick()

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import pytest
 
+from pytest_dynworkflow.journal.cache import JobCache
 from pytest_dynworkflow.journal.clock import next_tick
-from pytest_dynworkflow.journal.memory import Memory
 from pytest_dynworkflow.journal.store import Journal
-from pytest_dynworkflow.model.answers import Answer, Watch
+from pytest_dynworkflow.model.answers import Answer, DeclaredInputs
 from pytest_dynworkflow.model.calls import UNTRACED, Search, Trace
-from pytest_dynworkflow.project.tree import Project
+from pytest_dynworkflow.project.project import Project
 from tests.journal.runs import JOURNAL, PASSED, ask, ask_once, key, run
 from tests.project.folders import git, write
 
@@ -54,7 +54,7 @@ def test_why_names_the_part_of_the_key(root):
     ask_once(root, inputs=[])
     with run(root) as memory:
         parts = ("prompt", "schema", "agent", "edits", "rank", "item")
-        reasons = [memory.look_up(key(**{part: "x"}), Watch([], [])).why for part in parts]
+        reasons = [memory.look_up(key(**{part: "x"}), DeclaredInputs([], [])).why for part in parts]
         assert ask(memory, inputs=["a.py"]) == "inputs changed"
     assert reasons == [
         "prompt changed",
@@ -92,11 +92,11 @@ def test_a_fresh_answer_supersedes_only_once_it_has_arrived(root):
     ask_once(root, trace=Trace(), text="old")
     with run(root) as memory:
         now = memory.now()
-        assert memory.look_up(key(), Watch(), fresh=lambda call: now).why == "asked afresh"
-        assert memory.look_up(key(), Watch()).answer.text == "old"
+        assert memory.look_up(key(), DeclaredInputs(), fresh=lambda call: now).why == "asked afresh"
+        assert memory.look_up(key(), DeclaredInputs()).answer.text == "old"
         ask(memory, trace=Trace(["a.py"]), text="new", fresh=lambda call: now)
         assert ask(memory, fresh=lambda call: now) == ""
-        assert memory.look_up(key(), Watch()).answer.text == "new"
+        assert memory.look_up(key(), DeclaredInputs()).answer.text == "new"
     assert ask_once(write(root, {"a.py": "other"})) == "a.py changed"
 
 
@@ -181,7 +181,7 @@ def test_an_edit_shows_within_the_run(root):
 def test_the_output_of_an_earlier_run_is_no_change(root):
     journal, project = Journal.open(root / JOURNAL), Project(root)
     project.exclude([root / "first.log"])
-    ask(Memory(journal, project, "flow.py", []))
+    ask(JobCache(journal, project, "flow.py", []))
     journal.close()
     assert ask_once(write(root, {"first.log": "output"})) == ""
     git(root, "add", "first.log")
@@ -214,7 +214,7 @@ def test_items_are_carried_while_their_grounds_hold(root):
         for name in ("own", "call", "whole"):
             memory.begin_item(name)
         ask(memory, "call", Trace(["src/b.py"]))
-        memory.look_up(key("call", rank="1"), Watch())
+        memory.look_up(key("call", rank="1"), DeclaredInputs())
         memory.keep_item("own", "s", PASSED, ["a.py"], False)
         memory.keep_item("call", "s", PASSED, [], False)
         memory.keep_item("whole", "s", PASSED, [], True)
@@ -232,7 +232,7 @@ def test_an_item_that_has_got_a_new_answer_is_not_finished(root):
         memory.begin_item("item")
         ask(memory)
         memory.begin_item("first", "parent")
-        memory.record(memory.look_up(key("first"), Watch()).ticket, Answer("x"), UNTRACED)
+        memory.record(memory.look_up(key("first"), DeclaredInputs()).ticket, Answer("x"), UNTRACED)
     with run(root) as memory:
         kept = memory.kept_items()
         assert {name: each.status for name, each in kept.items()} == dict.fromkeys(

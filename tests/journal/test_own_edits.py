@@ -3,12 +3,12 @@ from contextlib import ExitStack
 
 import pytest
 
-from pytest_dynworkflow.journal.memory import Memory
+from pytest_dynworkflow.journal.cache import JobCache
 from pytest_dynworkflow.journal.store import Journal
-from pytest_dynworkflow.model.answers import Answer, Watch
+from pytest_dynworkflow.model.answers import Answer, DeclaredInputs
 from pytest_dynworkflow.model.calls import UNTRACED, Search, Trace
 from pytest_dynworkflow.project.contents import blob_id
-from pytest_dynworkflow.project.tree import Project
+from pytest_dynworkflow.project.project import Project
 from tests.journal.runs import ask, key, run, start_run
 from tests.project.folders import commit, git, write
 
@@ -61,7 +61,7 @@ def test_a_landing_spoils_no_call_but_hides_no_edit_of_the_user(root, options):
 
 def test_the_edit_of_another_workflow_counts(root):
     journal, project = Journal.open(None), Project(root)
-    mine, other = (Memory(journal, project, name, []) for name in ("flow.py", "fix.py"))
+    mine, other = (JobCache(journal, project, name, []) for name in ("flow.py", "fix.py"))
     ask(mine)
     land(other, root, {"a.py": "fixed"})
     assert ask(mine) == "a.py changed"
@@ -89,10 +89,10 @@ def test_taking_back_a_killed_landing_keeps_the_earlier_ones(root):
 
 PATHS = ["a.py", "src/b.py", "src/c.txt", "src/new/d.py"]
 CALLS = {
-    "whole": (Watch(), UNTRACED, PATHS),
-    "read": (Watch(["a.py"]), Trace(["src/new/d.py"]), ["a.py", "src/new/d.py"]),
-    "search": (Watch(), Trace([], [Search("src", "*.py")]), ["src/b.py", "src/new/d.py"]),
-    "glob": (Watch([], ["src/*.txt", "a.py"]), UNTRACED, ["a.py", "src/c.txt"]),
+    "whole": (DeclaredInputs(), UNTRACED, PATHS),
+    "read": (DeclaredInputs(["a.py"]), Trace(["src/new/d.py"]), ["a.py", "src/new/d.py"]),
+    "search": (DeclaredInputs(), Trace([], [Search("src", "*.py")]), ["src/b.py", "src/new/d.py"]),
+    "glob": (DeclaredInputs([], ["src/*.txt", "a.py"]), UNTRACED, ["a.py", "src/c.txt"]),
 }
 
 

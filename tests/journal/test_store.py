@@ -6,13 +6,13 @@ from contextlib import closing
 import pytest
 
 from pytest_dynworkflow.journal import upkeep
-from pytest_dynworkflow.journal.memory import Kept, Memory
+from pytest_dynworkflow.journal.cache import JobCache, Kept
 from pytest_dynworkflow.journal.store import Journal, count_answers, merge, prune
-from pytest_dynworkflow.model.answers import Answer, Watch
+from pytest_dynworkflow.model.answers import Answer, DeclaredInputs
 from pytest_dynworkflow.model.calls import Trace, Usage
 from pytest_dynworkflow.model.edits import Edit
 from pytest_dynworkflow.model.errors import SetupError, WorkflowError
-from pytest_dynworkflow.project.tree import Project
+from pytest_dynworkflow.project.project import Project
 from tests.journal.runs import JOURNAL, PASSED, ask, ask_once, key, run, start_run
 from tests.project.folders import write
 
@@ -30,9 +30,11 @@ def test_an_answer_comes_back_exactly(root):
     edit = Edit(b"\n\0\xff", ["é\udcff"])
     answer = Answer("\ud83d\ude00\0\né", Usage(1, None, 3, 0.1, True), edit, ["x"])
     with run(root) as memory:
-        memory.record(memory.look_up(key("\udcff"), Watch()).ticket, answer, Trace(["\udcff"]))
+        memory.record(
+            memory.look_up(key("\udcff"), DeclaredInputs()).ticket, answer, Trace(["\udcff"])
+        )
     with run(root) as memory:
-        assert memory.look_up(key("\udcff"), Watch()).answer == answer
+        assert memory.look_up(key("\udcff"), DeclaredInputs()).answer == answer
     assert list(on_disk(root)) == ["journal.sqlite"]
 
 
@@ -74,7 +76,7 @@ def test_damage_that_shows_during_a_run_costs_only_what_it_hit(root):
         file.seek((page - 1) * size)
         file.write(b"\xff" * size)
     with closing(Journal.open(root / JOURNAL)) as journal:
-        memory = Memory(journal, Project(root), "flow.py", [])
+        memory = JobCache(journal, Project(root), "flow.py", [])
         assert not journal.notices
         memory.begin_item("item", "parent")
         assert "set aside" in journal.notices[0]
@@ -107,13 +109,13 @@ def test_a_file_that_is_not_ours_to_change_is_refused(root, pragma, message):
 def test_an_unwritable_place_is_announced(root):
     with closing(Journal.open(root / "a.py/journal")) as journal:
         assert "cannot be kept" in journal.notices[0]
-        memory = Memory(journal, Project(root), "flow.py", [])
+        memory = JobCache(journal, Project(root), "flow.py", [])
         assert [ask(memory), ask(memory)] == ["new item", ""]
 
 
 def test_a_full_disk_is_a_clear_error(root):
     with closing(Journal.open(root / JOURNAL)) as journal:
-        memory = Memory(journal, Project(root), "flow.py", [])
+        memory = JobCache(journal, Project(root), "flow.py", [])
         ask(memory)
         journal.read("PRAGMA max_page_count = 1")
         with pytest.raises(WorkflowError, match=r"disk is full\. Free some space"):
@@ -124,8 +126,8 @@ def test_a_full_disk_is_a_clear_error(root):
 def test_secrets_are_restored_but_never_stored(root, monkeypatch):
     def read_back():
         with closing(Journal.open(root / JOURNAL)) as journal:
-            memory = Memory(journal, Project(root), "flow.py", [])
-            found = memory.look_up(key(), Watch([], [])).answer
+            memory = JobCache(journal, Project(root), "flow.py", [])
+            found = memory.look_up(key(), DeclaredInputs([], [])).answer
             return found, memory.carry(secret, "s"), journal.shelf("s").get(secret)
 
     secret = 'hunter2"hunter2é'
@@ -133,8 +135,8 @@ def test_secrets_are_restored_but_never_stored(root, monkeypatch):
     answer = Answer(f"{secret} {json.dumps(secret)}", edit=Edit(secret.encode()), denied=[secret])
     kept = Kept("passed", False, secret, 0, [], json.dumps(json.dumps(secret)))
     with closing(Journal.open(root / JOURNAL)) as journal:
-        memory = Memory(journal, Project(root), "flow.py", [])
-        memory.record(memory.look_up(key(), Watch([], [])).ticket, answer, Trace())
+        memory = JobCache(journal, Project(root), "flow.py", [])
+        memory.record(memory.look_up(key(), DeclaredInputs([], [])).ticket, answer, Trace())
         memory.keep_item(secret, "s", kept, [], False)
         journal.shelf("s").put(secret, secret.encode())
     assert b"hunter2" not in (root / JOURNAL).read_bytes()

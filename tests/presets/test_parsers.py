@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from pytest_dynworkflow.agents.catalog import preset_class
-from pytest_dynworkflow.agents.clis.failures import classify
+from pytest_dynworkflow.agents.cli.failures import classify
 from pytest_dynworkflow.agents.presets import claude, codex
 from pytest_dynworkflow.model.calls import UNTRACED, AgentSpec, Request, Search, Trace
 from pytest_dynworkflow.processes.cancel import Cancel

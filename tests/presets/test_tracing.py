@@ -2,8 +2,8 @@ import shlex
 
 import pytest
 
-from pytest_dynworkflow.agents.clis.shell_reads import trace_command
-from pytest_dynworkflow.agents.clis.tracing import Tracer
+from pytest_dynworkflow.agents.cli.shell_reads import trace_command
+from pytest_dynworkflow.agents.cli.tracing import Tracer
 from pytest_dynworkflow.model.calls import UNTRACED, Search, Trace
 
 

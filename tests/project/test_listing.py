@@ -3,8 +3,8 @@ import os
 import pytest
 
 from pytest_dynworkflow.model.errors import SetupError
-from pytest_dynworkflow.project.listing import MOST_MEGABYTES, list_files
-from pytest_dynworkflow.project.tree import Project
+from pytest_dynworkflow.project.files import MOST_MEGABYTES, list_files
+from pytest_dynworkflow.project.project import Project
 from tests.project.folders import write
 
 SOURCES = ["p/a.py", "p/sub/x_pb2.py", "p/sub/tests/u.py", "p/tests/t.py", "top.py"]

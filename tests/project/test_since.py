@@ -1,8 +1,8 @@
 import pytest
 
 from pytest_dynworkflow.model.errors import SetupError
-from pytest_dynworkflow.project.since import changed_files, changed_lines, diff_since
-from pytest_dynworkflow.project.tree import Project
+from pytest_dynworkflow.project.changes import changed_files, changed_lines, diff_since
+from pytest_dynworkflow.project.project import Project
 from tests.project.folders import commit, git, write
 
 LINES = "".join(f"line {n}\n" for n in range(1, 11))

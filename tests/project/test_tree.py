@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from pytest_dynworkflow.project.git import GitFailed, run_git
-from pytest_dynworkflow.project.tree import Project
+from pytest_dynworkflow.project.project import Project
 from tests.project.folders import commit, git, write
 
 FILES = {
@@ -87,7 +87,7 @@ def test_named_outputs_are_left_out(tmp_path):
 @pytest.mark.parametrize("redirect", ["> log.txt", "2>&1 | tee log.txt"])
 def test_the_log_of_the_run_is_left_out(tmp_path, redirect):
     script = (
-        "import os, pathlib; from pytest_dynworkflow.project.tree import Project\n"
+        "import os, pathlib; from pytest_dynworkflow.project.project import Project\n"
         "real = os.dup(1); os.dup2(os.open(os.devnull, os.O_WRONLY), 1)\n"
         "os.write(real, repr(Project(pathlib.Path.cwd()).paths()).encode())"
     )

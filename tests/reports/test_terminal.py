@@ -12,8 +12,8 @@ import time
 import pyte
 import pytest
 
-from pytest_dynworkflow.glue import terminal
 from pytest_dynworkflow.model.run import CallRecord
+from pytest_dynworkflow.pytest_plugin import terminal
 from pytest_dynworkflow.reports.console import live_lines, log_lines
 from pytest_dynworkflow.reports.progress import snapshot
 from tests.reports.samples import Sample

@@ -15,7 +15,7 @@ from pytest_dynworkflow.model.calls import AgentSpec, Failure, Reply, Request
 from pytest_dynworkflow.model.errors import SetupError
 from pytest_dynworkflow.processes.cancel import Cancel
 from pytest_dynworkflow.project.globs import matcher
-from pytest_dynworkflow.project.tree import Project
+from pytest_dynworkflow.project.project import Project
 
 if TYPE_CHECKING:
     from pytest_dynworkflow.agents.api_client import Client

@@ -9,10 +9,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, ClassVar
 
-from pytest_dynworkflow.agents.clis.base import CliPreset
-from pytest_dynworkflow.agents.clis.call import Call, Launch, as_text, option
-from pytest_dynworkflow.agents.clis.failures import classify
-from pytest_dynworkflow.agents.clis.transcript import MALFORMED, Event, Transcript, text_of
+from pytest_dynworkflow.agents.cli.base import CliPreset
+from pytest_dynworkflow.agents.cli.call import Call, Launch, as_text, option
+from pytest_dynworkflow.agents.cli.failures import classify
+from pytest_dynworkflow.agents.cli.transcript import MALFORMED, Event, Transcript, text_of
 from pytest_dynworkflow.agents.preset import Traits
 from pytest_dynworkflow.agents.schema_forms import NativeForm, Schema, tool_form
 from pytest_dynworkflow.agents.warm.channel import Channel, Refused

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from pytest_dynworkflow.agents.clis.base import CliPreset
-from pytest_dynworkflow.agents.clis.call import Call, Launch, option
-from pytest_dynworkflow.agents.clis.codex_events import LOG_FILTER, CodexTranscript
-from pytest_dynworkflow.agents.clis.codex_sandbox import sandbox_settings
-from pytest_dynworkflow.agents.clis.failures import classify
-from pytest_dynworkflow.agents.clis.transcript import Event
+from pytest_dynworkflow.agents.cli.base import CliPreset
+from pytest_dynworkflow.agents.cli.call import Call, Launch, option
+from pytest_dynworkflow.agents.cli.codex_events import LOG_FILTER, CodexTranscript
+from pytest_dynworkflow.agents.cli.codex_sandbox import sandbox_settings
+from pytest_dynworkflow.agents.cli.failures import classify
+from pytest_dynworkflow.agents.cli.transcript import Event
 from pytest_dynworkflow.agents.preset import Traits
 from pytest_dynworkflow.agents.schema_forms import NativeForm, Schema, strict_form
 from pytest_dynworkflow.agents.warm.channel import Channel, Refused

@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 from typing import ClassVar
 
-from pytest_dynworkflow.agents.clis.failures import classify
+from pytest_dynworkflow.agents.cli.failures import classify
 from pytest_dynworkflow.agents.command_line import command_for, placeholders, prepare, prints
 from pytest_dynworkflow.agents.extraction import InvalidAnswer, find_json
 from pytest_dynworkflow.agents.preset import OnActivity, Traits

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
-from pytest_dynworkflow.agents.clis.base import CliPreset
-from pytest_dynworkflow.agents.clis.call import Call, Launch, Unsafe, as_text, option
-from pytest_dynworkflow.agents.clis.failures import classify
-from pytest_dynworkflow.agents.clis.transcript import MALFORMED, Event, Transcript
+from pytest_dynworkflow.agents.cli.base import CliPreset
+from pytest_dynworkflow.agents.cli.call import Call, Launch, Unsafe, as_text, option
+from pytest_dynworkflow.agents.cli.failures import classify
+from pytest_dynworkflow.agents.cli.transcript import MALFORMED, Event, Transcript
 from pytest_dynworkflow.agents.preset import Traits
 from pytest_dynworkflow.agents.schema_forms import NativeForm, Schema, strict_form, with_schema
 from pytest_dynworkflow.agents.warm.channel import Channel, Refused

@@ -9,15 +9,15 @@ import re
 from pathlib import Path
 from typing import Any, ClassVar
 
-from pytest_dynworkflow.agents.clis.base import CliPreset
-from pytest_dynworkflow.agents.clis.call import Call, Launch, Unsafe, as_text, option, repository
-from pytest_dynworkflow.agents.clis.failures import classify
-from pytest_dynworkflow.agents.clis.gemini_telemetry import check_answer, telemetry_variables
-from pytest_dynworkflow.agents.clis.transcript import Event, Transcript
+from pytest_dynworkflow.agents.cli.base import CliPreset
+from pytest_dynworkflow.agents.cli.call import Call, Launch, Unsafe, as_text, option, repository
+from pytest_dynworkflow.agents.cli.failures import classify
+from pytest_dynworkflow.agents.cli.gemini_telemetry import check_answer, telemetry_variables
+from pytest_dynworkflow.agents.cli.transcript import Event, Transcript
 from pytest_dynworkflow.agents.preset import Traits
 from pytest_dynworkflow.model.calls import Failure, Reply
 from pytest_dynworkflow.model.errors import SetupError
-from pytest_dynworkflow.project.tree import Project
+from pytest_dynworkflow.project.project import Project
 
 _RETRY = re.compile(r"Attempt \d+ failed")
 _LOGGED_STATUS = re.compile(r"^ +(?:status|code): ([45]\d\d)\b", re.MULTILINE)

@@ -7,12 +7,12 @@ import re
 from pathlib import Path
 from typing import Any, ClassVar
 
-from pytest_dynworkflow.agents.clis.base import CliPreset
-from pytest_dynworkflow.agents.clis.call import Call, Launch, Unsafe, option
-from pytest_dynworkflow.agents.clis.confinement import LEADS_INSIDE
-from pytest_dynworkflow.agents.clis.failures import classify, seconds_in
-from pytest_dynworkflow.agents.clis.providers import PAY_PER_USE, PROVIDER_VARIABLES
-from pytest_dynworkflow.agents.clis.transcript import Event, Transcript
+from pytest_dynworkflow.agents.cli.base import CliPreset
+from pytest_dynworkflow.agents.cli.call import Call, Launch, Unsafe, option
+from pytest_dynworkflow.agents.cli.confinement import LEADS_INSIDE
+from pytest_dynworkflow.agents.cli.failures import classify, seconds_in
+from pytest_dynworkflow.agents.cli.providers import PAY_PER_USE, PROVIDER_VARIABLES
+from pytest_dynworkflow.agents.cli.transcript import Event, Transcript
 from pytest_dynworkflow.agents.preset import Traits
 
 _AGENT = "dynworkflow"

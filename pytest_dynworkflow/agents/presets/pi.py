@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from typing import ClassVar
 
-from pytest_dynworkflow.agents.clis.base import CliPreset
-from pytest_dynworkflow.agents.clis.call import Call, Launch, option
-from pytest_dynworkflow.agents.clis.confinement import LEADS_INSIDE
-from pytest_dynworkflow.agents.clis.failures import classify
-from pytest_dynworkflow.agents.clis.providers import PAY_PER_USE, PROVIDER_VARIABLES
-from pytest_dynworkflow.agents.clis.transcript import Event, Transcript, text_of
+from pytest_dynworkflow.agents.cli.base import CliPreset
+from pytest_dynworkflow.agents.cli.call import Call, Launch, option
+from pytest_dynworkflow.agents.cli.confinement import LEADS_INSIDE
+from pytest_dynworkflow.agents.cli.failures import classify
+from pytest_dynworkflow.agents.cli.providers import PAY_PER_USE, PROVIDER_VARIABLES
+from pytest_dynworkflow.agents.cli.transcript import Event, Transcript, text_of
 from pytest_dynworkflow.agents.preset import Traits
 from pytest_dynworkflow.agents.warm.channel import Channel, Refused
 from pytest_dynworkflow.agents.warm.mode import WarmMode

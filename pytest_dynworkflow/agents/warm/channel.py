@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterator
 from queue import Empty
 from typing import Any
 
-from pytest_dynworkflow.agents.clis.transcript import Event
+from pytest_dynworkflow.agents.cli.transcript import Event
 from pytest_dynworkflow.agents.warm.peer import How, Inbox, Peer
 from pytest_dynworkflow.processes.run import OUTPUT_LIMIT
 

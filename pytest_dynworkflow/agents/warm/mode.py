@@ -11,8 +11,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import ClassVar
 
-from pytest_dynworkflow.agents.clis.call import Call
-from pytest_dynworkflow.agents.clis.transcript import Event
+from pytest_dynworkflow.agents.cli.call import Call
+from pytest_dynworkflow.agents.cli.transcript import Event
 from pytest_dynworkflow.agents.warm.channel import Channel
 
 

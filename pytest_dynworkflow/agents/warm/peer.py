@@ -12,7 +12,7 @@ from collections.abc import Callable, Hashable, Iterator
 from queue import SimpleQueue
 from typing import IO, Literal
 
-from pytest_dynworkflow.agents.clis.transcript import Event, parse_event
+from pytest_dynworkflow.agents.cli.transcript import Event, parse_event
 from pytest_dynworkflow.processes.run import OUTPUT_LIMIT, end_process, start_process
 
 How = Literal["exit", "timeout", "cancelled", "flood"]

@@ -10,9 +10,9 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_dynworkflow.agents.clis.call import Call
-from pytest_dynworkflow.agents.clis.failures import refuses_schema
-from pytest_dynworkflow.agents.clis.transcript import MALFORMED
+from pytest_dynworkflow.agents.cli.call import Call
+from pytest_dynworkflow.agents.cli.failures import refuses_schema
+from pytest_dynworkflow.agents.cli.transcript import MALFORMED
 from pytest_dynworkflow.agents.warm.channel import Channel, Ended, Refused
 from pytest_dynworkflow.agents.warm.mode import Unavailable, WarmMode
 from pytest_dynworkflow.agents.warm.peer import Peer

@@ -1,0 +1,163 @@
+"""Read the events of `codex exec` and of `codex app-server`, which spell the same things apart."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from typing import Any
+
+from pytest_dynworkflow.agents.cli.failures import classify, seconds_in
+from pytest_dynworkflow.agents.cli.shell_reads import trace_command
+from pytest_dynworkflow.agents.cli.transcript import Event, Transcript
+from pytest_dynworkflow.model.calls import Cause, Failure, Usage
+
+LOG_FILTER = "error,codex_sandboxing::violation=warn,codex_core::responses_retry=warn"
+"""RUST_LOG for two facts that no event holds: a blocked command, and a provider's retry-after."""
+
+# Its way round a proxy that blocks WebSockets is to reconnect five times and then use HTTP.
+_RECONNECTS = 6
+_WEBSOCKET = re.compile(r"websocket|wss?://", re.IGNORECASE)
+_HTTP_STATUS = re.compile(r"status:? \d{3}|high demand")
+_RETRY_DELAY = re.compile(r"responses_retry.* delay=(\S+).*http_status_code=429")
+_BLOCKED_LOG = re.compile(r"recorded (sandbox violation.*)|tools::router: error=(.*rejected.*)")
+_BLOCKED_OUTPUT = re.compile(r"rejected|read-only|not permitted|permission denied", re.IGNORECASE)
+_NO_SANDBOX = re.compile(r"(?:\A|code [1-9]\d*\n.*\nOutput:\n)((?:bwrap|sandbox-exec): .*)")
+_BLIND_ITEMS = frozenset(
+    {"usermessage", "reasoning", "plan", "todolist", "error", "websearch", "contextcompaction"}
+)
+_CAUSES: dict[str, Cause] = {
+    "contextWindowExceeded": "too long",
+    "usageLimitExceeded": "quota",
+    "apiKeySpendLimitExceeded": "quota",
+    "projectSpendLimitExceeded": "quota",
+    "organizationSpendLimitExceeded": "quota",
+    "rateLimitExceeded": "rate limit",
+    "serverOverloaded": "overload",
+    "internalServerError": "overload",
+    "modelNotFound": "unknown model",
+    "unauthorized": "login",
+}
+
+
+class CodexTranscript(Transcript):
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.ran_commands = False
+        self.was_blocked = False
+        self.rate_limit: Failure | None = None
+        """One that codex is sitting out. For how long comes apart from it, in the log."""
+        self._retry_after: float | None = None
+        self._reconnects = 0
+        self._items: set[str] = set()
+        self._raw_calls: dict[str, Event] = {}
+        self._raw_outputs: dict[str, str] = {}
+
+    def read(self, event: Event) -> None:
+        kind = (event.get("method") or event["type"]).replace("/", ".")
+        body = event.get("params", event)
+        match kind:
+            case "item.started" | "item.completed":
+                self._item(body["item"], completed=kind == "item.completed")
+            case "rawResponseItem.completed":
+                self._raw(body["item"])
+            case "thread.tokenUsage.updated":
+                total, self.usage = body["tokenUsage"]["total"], Usage()
+                self.spend(total["inputTokens"], total["cachedInputTokens"], total["outputTokens"])
+            case "error" if body.get("willRetry") or body.get("message", "").startswith("Reconn"):
+                self._retry(body.get("error", body))
+            case "turn.failed":
+                self.failure = _failure(body["error"])
+                self.finished = True
+            case "turn.completed":
+                self._completed(body)
+
+    def read_log(self, line: str) -> None:
+        if blocked := _BLOCKED_LOG.search(line):
+            self.deny(line, blocked[1] or blocked[2])
+            self.was_blocked |= bool(blocked[1])
+        if blocked or "tools::router: error=" in line:
+            self.tracer.anything()
+        if delay := _RETRY_DELAY.search(line):
+            self._retry_after = seconds_in(delay[1])
+            self._stop_when_the_wait_is_known()
+
+    def _stop_when_the_wait_is_known(self) -> None:
+        if self.rate_limit and self._retry_after and not self.finished:
+            self.abandon(dataclasses.replace(self.rate_limit, retry_after=self._retry_after))
+
+    def _item(self, item: Event, *, completed: bool) -> None:
+        kind, key = item["type"].replace("_", "").lower(), item.get("id", "")
+        is_new = not key or key not in self._items
+        self._items.add(key)
+        if kind == "agentmessage":
+            self.text = item["text"] if completed else ""
+        elif kind == "commandexecution" and is_new:
+            self.text, self.ran_commands = "", True
+            self.announce(key, "shell", item["command"])
+            trace_command(self.tracer, item["command"], item.get("cwd"))
+        elif kind == "filechange" and is_new:
+            self.text = ""
+            for change in item["changes"]:
+                self.announce(key, "edit", change["path"])
+                self.tracer.read(change["path"])
+        elif kind not in _BLIND_ITEMS and is_new:
+            self.use(key, item["type"], item)
+        if item.get("status") == "declined":
+            self.deny(key)
+        elif item.get("status") == "failed":
+            self.check_sandbox(item.get("aggregated_output") or item.get("aggregatedOutput") or "")
+
+    def check_sandbox(self, output: str) -> None:
+        """It reads only through commands. Left to go on, it would answer without having looked."""
+        if said := _NO_SANDBOX.search(output[:500]):
+            advice = "On Linux it needs user namespaces."
+            if "execvp" in said[1]:
+                advice = 'Set "binary" to its real program, or "options": {"sandbox": false}.'
+            self.abandon(Failure("unsafe", f"its sandbox cannot start: {said[1]}. {advice}"))
+
+    def _raw(self, item: Event) -> None:
+        if item["type"] in ("function_call", "custom_tool_call"):
+            self._raw_calls[item["call_id"]] = item
+        elif item["type"] in ("function_call_output", "custom_tool_call_output"):
+            output = str(item["output"])
+            self._raw_outputs[item["call_id"]] = output[-500:]
+            self.check_sandbox(output)
+
+    def _retry(self, error: Event) -> None:
+        self._reconnects += 1
+        failure = _failure(error, otherwise="overload")
+        answered = failure.cause != "overload" or _HTTP_STATUS.search(failure.message)
+        if failure.cause == "rate limit" and not self.rate_limit:
+            self.rate_limit = failure
+            self._stop_when_the_wait_is_known()
+        elif self._reconnects > _RECONNECTS or (
+            answered and not _WEBSOCKET.search(failure.message)
+        ):
+            self.abandon(failure)
+
+    def _completed(self, body: Event) -> None:
+        if usage := body.get("usage"):
+            cached = usage.get("cached_input_tokens", 0)
+            self.spend(usage["input_tokens"], cached, usage["output_tokens"])
+        if (turn := body.get("turn")) and turn["status"] != "completed":
+            self.failure = _failure(turn.get("error") or {"message": f"turn {turn['status']}"})
+        # A command that the sandbox blocks gets no item, though it may have read files first.
+        for key, call in self._raw_calls.items():
+            if key not in self._items and call["name"] not in ("update_plan", "write_stdin"):
+                self.tracer.anything()
+                if _BLOCKED_OUTPUT.search(self._raw_outputs.get(key, "")):
+                    asked = call.get("arguments") or call.get("input", "")
+                    self.deny(key, " ".join([call["name"], *asked.split()]))
+        self.finished = True
+
+
+def _failure(error: Event, otherwise: Cause = "crash") -> Failure:
+    message = error.get("additionalDetails") or ""
+    if not (message and error["message"].startswith("Reconn")):
+        message = f"{error['message']} {message}"
+    info = error.get("codexErrorInfo")
+    details = next(iter(info.values())) if isinstance(info, dict) else {}
+    failure = classify(message, details.get("httpStatusCode"), otherwise=otherwise)
+    if isinstance(info, str) and info in _CAUSES:
+        return dataclasses.replace(failure, cause=_CAUSES[info])
+    return failure

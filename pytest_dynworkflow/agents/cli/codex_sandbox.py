@@ -1,0 +1,73 @@
+"""The settings that hold codex's commands to one call's grants."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from functools import lru_cache
+from pathlib import Path
+
+from pytest_dynworkflow.agents.cli.call import Call, repository
+from pytest_dynworkflow.agents.cli.transcript import Event
+from pytest_dynworkflow.project.git import GitFailed, run_git
+
+_PROFILE = "dynworkflow"
+
+
+def sandbox_settings(call: Call) -> Event:
+    request = call.request
+    settings: Event = {"sandbox_mode": "workspace-write" if request.write else "read-only"}
+    if request.write:
+        settings["sandbox_workspace_write"] = {
+            "exclude_slash_tmp": True,
+            "exclude_tmpdir_env_var": True,
+            "writable_roots": [],
+            "network_access": request.web and request.shell,
+        }
+    if request.shell or not call.sandboxed:
+        return settings
+    # Without the grant, commands are there to read the project, and not the user's secrets.
+    settings["shell_environment_policy.ignore_default_excludes"] = False
+    if sys.platform != "win32":
+        project = request.agent.project or request.root
+        settings["allow_login_shell"] = False
+        settings["default_permissions"] = _PROFILE
+        settings[f"permissions.{_PROFILE}"] = _profile(
+            call.home, call.binary, project, request.root, request.write
+        )
+    return settings
+
+
+@lru_cache(maxsize=1024)
+def _profile(home: Path, binary: str, project: str, root: str, write: bool) -> Event:
+    """A codex that knows permission profiles takes this in place of `sandbox_mode`."""
+    readable = [":minimal", *_installation(Path(binary), home), repository(project, home)]
+    readable += _git_folders(root)
+    access = dict.fromkeys(map(str, readable), "read")
+    return {"filesystem": access | {str(Path(root).resolve()): "write" if write else "read"}}
+
+
+def _git_folders(root: str) -> list[str]:
+    """A workspace or a linked worktree keeps its history outside itself."""
+    try:
+        common = run_git(Path(root), "rev-parse", "--path-format=absolute", "--git-common-dir")
+        counts = run_git(Path(root), "-c", "core.quotePath=false", "count-objects", "--verbose")
+    except GitFailed:
+        return []
+    borrowed = re.findall(rb"^alternate: (/.*)", counts, re.MULTILINE)
+    folders = (os.path.realpath(os.fsdecode(each)) for each in (common.rstrip(b"\n"), *borrowed))
+    return [each for each in folders if not Path(each).is_relative_to(Path(root).resolve())]
+
+
+def _installation(binary: Path, home: Path) -> list[Path]:
+    """Commands start through codex's own program, and search with the `rg` that it brings."""
+    real = binary.resolve()
+    # Under npm the launcher and the program are in different packages.
+    if packages := [folder for folder in real.parents if folder.name == "node_modules"]:
+        return packages[-1:]
+    folders = [real.parent, real.parent.parent / "codex-path"]
+    if binary.parent.name == "shims" or real.name == "volta-shim":  # of a version manager
+        folders.append(binary.parent.parent.resolve())
+    found = [each for each in folders if each.is_dir() and not home.resolve().is_relative_to(each)]
+    return found or [real]

@@ -1,1 +1,0 @@
-"""The parts that talk to pytest and xdist."""

@@ -1,0 +1,1 @@
+"""The plugin as pytest sees it: options, collection, running items and reporting."""

@@ -1,0 +1,230 @@
+"""Makes runnable workflows of what was collected, and refuses bad input before any call."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+from pytest_dynworkflow.agents.answers import answer_type
+from pytest_dynworkflow.agents.prices import NO_PRICE_LIST, has_price_list
+from pytest_dynworkflow.agents.roster import (
+    Roster,
+    cost_is_known,
+    describe,
+    identity,
+    tokens_are_known,
+)
+from pytest_dynworkflow.engine.job import Workflow
+from pytest_dynworkflow.engine.settings import Settings
+from pytest_dynworkflow.model.calls import AgentSpec
+from pytest_dynworkflow.model.digests import digest
+from pytest_dynworkflow.model.errors import SetupError
+from pytest_dynworkflow.model.run import Run, StepRecord
+from pytest_dynworkflow.pytest_plugin import discovery, options
+from pytest_dynworkflow.pytest_plugin.call_sites import CallSites
+from pytest_dynworkflow.pytest_plugin.collection import Collected, Collection
+from pytest_dynworkflow.pytest_plugin.items import StepItem
+from pytest_dynworkflow.pytest_plugin.selection import selection_for
+from pytest_dynworkflow.workers.xdist import is_remote
+from pytest_dynworkflow.workflow.arguments import check_types
+from pytest_dynworkflow.workflow.graph import Graph, StepNode
+from pytest_dynworkflow.workflow.steps import Step
+from pytest_dynworkflow.workflow.values import to_json
+
+
+def assemble(
+    config: pytest.Config,
+    collection: Collection,
+    settings: Settings,
+    roster: Roster,
+    survivors: set[str],
+) -> list[Workflow]:
+    named = discovery.of(config)
+    modules = _local_modules(named, config.rootpath)
+    own = {path for path in (*modules, *named.with_steps) if _beside_workflow(path, named)}
+    own |= {collected.module.path for collected in collection.workflows}
+    _check_params(config, collection, own)
+    _check_names(collection.workflows)
+    read = [named.root / file for file in collection.reads.files]
+    sources = sorted({path.resolve() for path in (*modules, *own, *read, roster.file)})
+    code = digest(*map(discovery.read_source, sources), to_json(collection.scope.params))
+    own_files = [name for path in sorted(own) if (name := named.in_project(path))]
+    workflows = []
+    for collected in collection.workflows:
+        graph = _graph(collected)
+        runs = not config.option.collectonly
+        agents = _agents(config, collected, roster, settings) if runs else {}
+        nodeids = named.named[collected.module.path]
+        run = _run(config, collection, collected, settings, graph)
+        selection = selection_for(config, settings, collected, graph, nodeids, survivors, run)
+        run.agents = {role: describe(spec, with_version=False) for role, spec in agents.items()}
+        played_by = digest(code, settings.agent or "", *map(identity, agents.values()))
+        workflows.append(Workflow(run, graph, selection, played_by, own_files))
+    return workflows
+
+
+def _check_names(workflows: list[Collected]) -> None:
+    first: dict[str, Path] = {}
+    for path in (collected.module.path for collected in workflows):
+        if first.setdefault(path.stem, path) != path:
+            raise SetupError(
+                f"{first[path.stem]} and {path} would write their reports to the same folder; "
+                "rename one, or run them one after the other"
+            )
+
+
+def _check_params(config: pytest.Config, collection: Collection, files: set[Path]) -> None:
+    given = options.assignments(config.option.wf_set)
+    # A param() inside a step has not been called yet.
+    late = [name for f in files for name in CallSites(f).first_arguments("param")] if given else []
+    known = [*collection.scope.params, *late]
+    for name in given:
+        if name not in known:
+            valid = ", ".join(dict.fromkeys(known)) or "none"
+            raise SetupError(f"--wf-set {name}: no such param(); this workflow has: {valid}")
+
+
+def _agents(
+    config: pytest.Config, collected: Collected, roster: Roster, settings: Settings
+) -> dict[str, AgentSpec]:
+    if not collected.fixtures & {"agent", "workspace"}:
+        return {}
+    sites = CallSites(collected.module.path)
+    for line, schema in sites.schemas(vars(collected.module.obj)):
+        try:
+            answer_type(schema)
+        except SetupError as error:
+            raise SetupError(f"{collected.name}:{line}: {error}") from None
+    roles = sites.first_arguments("agent")
+    try:
+        agents = roster.check(roles) if roles or "agent" in collected.fixtures else {}
+    except SetupError:
+        if not _may_never_call_here(config, collected, settings):
+            raise
+        agents = {}
+    for spec in agents.values():
+        if settings.max_cost is not None and not cost_is_known(spec):
+            fix = 'give it a "model" whose price is known' if has_price_list() else NO_PRICE_LIST
+            raise SetupError(
+                f"--wf-max-cost cannot be kept: the cost of the agent {spec.name!r} is unknown. "
+                f"Use --wf-max-calls, or {fix}."
+            )
+        if settings.max_tokens is not None and not tokens_are_known(spec):
+            raise SetupError(
+                f"--wf-max-tokens cannot be kept: the agent {spec.name!r} reports no tokens. "
+                "Use --wf-max-calls."
+            )
+    return agents
+
+
+def _may_never_call_here(config: pytest.Config, collected: Collected, settings: Settings) -> bool:
+    """Then a missing agent is only an error once it is called."""
+    if settings.workers and all(map(is_remote, config.option.tx)):
+        return True
+    marks = ({mark.name for mark in item.iter_markers()} for item in collected.users)
+    return all(names & {"skip", "skipif"} for names in marks)
+
+
+def _graph(collected: Collected) -> Graph:
+    stages: dict[Step, StepNode] = {}
+    definitions = {definition.step: definition for definition in collected.definitions.values()}
+
+    def stage_of(step: Step) -> StepNode:
+        if step not in definitions:
+            raise SetupError(
+                f"{collected.name}: the step {step.function.__name__} is a source, but this file "
+                "does not define it, or defines that name twice"
+            )
+        if step not in stages:
+            definition = definitions[step]
+            source = stage_of(step.source) if isinstance(step.source, Step) else None
+            needs = {name: stage_of(needed) for name, needed in step.needs.items()}
+            stages[step] = StepNode(
+                definition.name, step.kind, definition.doc, definition.variants, source, needs
+            )
+            stages[step].rounds = step.rounds
+        return stages[step]
+
+    for step, definition in definitions.items():
+        if step.source == [] and not collected.changed_only:
+            raise SetupError(
+                f"{collected.name}: the source of step {definition.name} is empty, so there is "
+                "nothing to do; check its filters"
+            )
+        check_types(step)
+        stage_of(step)
+    graph = Graph(collected.module.nodeid, list(stages.values()))
+    tests: dict[str, StepNode] = {}
+    for item in collected.items:
+        name = item.nodeid.partition("::")[2]
+        if not isinstance(item, StepItem):
+            step_name = name.partition("[")[0]
+            graph.add(
+                tests.setdefault(step_name, StepNode(step_name, "test")), name, value=_params(item)
+            )
+        elif not item.definition.grows:
+            graph.add(stages[item.definition.step], name, item.item_id, item.variant, item.value)
+    graph.stages += tests.values()
+    return graph
+
+
+def _params(item: pytest.Item) -> str | None:
+    """Those of a plain test's parameters that may name its own files."""
+    params = item.callspec.params if hasattr(item, "callspec") else {}
+    named = {k: os.fspath(v) for k, v in params.items() if isinstance(v, str | os.PathLike)}
+    return json.dumps(named) if named else None
+
+
+def _run(
+    config: pytest.Config,
+    collection: Collection,
+    collected: Collected,
+    settings: Settings,
+    graph: Graph,
+) -> Run:
+    started = time.time()
+    return Run(
+        id=f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime(started))}-{os.urandom(3).hex()}",
+        workflow=collected.name,
+        root=str(collection.scope.root),
+        started=started,
+        command=["pytest", *map(str, config.invocation_params.args)],
+        rerun_options=options.repeatable(config),
+        rerun_path=os.path.relpath(collected.module.path, config.invocation_params.dir),
+        workers=max(1, settings.workers),
+        settings=json.loads(to_json(dataclasses.asdict(settings))),
+        params=json.loads(to_json(collection.scope.params)),
+        steps=[
+            StepRecord(stage.name, stage.kind, [s.name for s in stage.sources], stage.doc)
+            for stage in graph.stages
+        ],
+        left_out=collected.left_out,
+    )
+
+
+def _local_modules(named: discovery.Targets, rootdir: Path) -> list[Path]:
+    """Through a symlink, pytest's rootdir is another way to the project root."""
+    prefixes = tuple(f"{folder}{os.sep}" for folder in (named.root, rootdir))
+    return [Path(file) for file in _module_files() if file.startswith(prefixes)]
+
+
+def _module_files() -> Iterator[str]:
+    for module in list(sys.modules.values()):
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if isinstance(file, str) and "site-packages" not in file:
+            yield file
+
+
+def _beside_workflow(path: Path, named: discovery.Targets) -> bool:
+    """A helper module in a folder of workflows is part of them, not of the project."""
+    if path in named.with_steps:
+        return True
+    is_beside = any(path.parent == workflow.parent for workflow in named.with_steps)
+    return is_beside and path.parent.resolve() != named.root

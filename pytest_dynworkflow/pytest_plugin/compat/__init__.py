@@ -1,0 +1,1 @@
+"""Code that relies on how pytest works inside, beyond its documented API."""

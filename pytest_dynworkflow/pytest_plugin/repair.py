@@ -1,0 +1,36 @@
+"""Takes back a landing that a kill cut off, before anything imports or lists the project."""
+
+from __future__ import annotations
+
+from contextlib import closing
+
+import pytest
+
+from pytest_dynworkflow.model.places import LANDINGS
+from pytest_dynworkflow.pytest_plugin.discovery import Targets
+
+
+def repair_landings(config: pytest.Config) -> None:
+    """It leaves no thread or open file, so workers can be forked."""
+    root = Targets(config, []).root
+    if not any((root / LANDINGS).glob("*.pending")):
+        return
+    from pytest_dynworkflow.landing.writer import Writer
+    from pytest_dynworkflow.model.errors import WorkflowError
+    from pytest_dynworkflow.workspace.store import CopyStore
+
+    try:
+        with closing(CopyStore(root)) as store, store.tree_lock():
+            config.pluginmanager.register(_Notices(Writer(root, store).repair()))
+    except (WorkflowError, OSError) as error:
+        raise pytest.UsageError(str(error)) from None
+
+
+class _Notices:
+    """A pytest plugin."""
+
+    def __init__(self, notices: list[str]) -> None:
+        self._notices = notices
+
+    def pytest_report_collectionfinish(self) -> list[str]:
+        return self._notices

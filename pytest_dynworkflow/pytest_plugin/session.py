@@ -1,0 +1,242 @@
+"""A run of the collected workflows, from its header to its exit code."""
+
+from __future__ import annotations
+
+import gc
+import os
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from typing import Any
+
+import pytest
+
+from pytest_dynworkflow.agents.roster import Roster
+from pytest_dynworkflow.engine.provenance import Provenance
+from pytest_dynworkflow.engine.scheduler import Scheduler
+from pytest_dynworkflow.fixtures.context import Resources
+from pytest_dynworkflow.model.errors import SetupError, WorkflowError
+from pytest_dynworkflow.model.run import CallRecord, ItemRecord
+from pytest_dynworkflow.model.secrets import Mask, secret_variables
+from pytest_dynworkflow.processes.guard import inside_workflow, stop_guard
+from pytest_dynworkflow.project.hiding import hide_journal
+from pytest_dynworkflow.pytest_plugin import options
+from pytest_dynworkflow.pytest_plugin.assembly import assemble
+from pytest_dynworkflow.pytest_plugin.collection import Collection
+from pytest_dynworkflow.pytest_plugin.compat import pytest_internals
+from pytest_dynworkflow.pytest_plugin.fork_safety import why_not_fork
+from pytest_dynworkflow.pytest_plugin.header import header_lines, show_plan
+from pytest_dynworkflow.pytest_plugin.items import PLACEHOLDER
+from pytest_dynworkflow.pytest_plugin.loop import LocalChannel, Loop
+from pytest_dynworkflow.pytest_plugin.reporting import Reporter
+from pytest_dynworkflow.pytest_plugin.runtest import ItemRunner
+from pytest_dynworkflow.pytest_plugin.signals import Signals
+from pytest_dynworkflow.pytest_plugin.terminal import TerminalView
+from pytest_dynworkflow.reports.findings import check_baseline
+from pytest_dynworkflow.workers.checkout import Checkout
+from pytest_dynworkflow.workers.inbox import Inbox
+from pytest_dynworkflow.workers.pool import Launcher, WorkerPool
+from pytest_dynworkflow.workers.xdist import XdistLauncher, is_remote
+from pytest_dynworkflow.workflow.reads import unwatched
+
+_TICK_SECONDS = 0.25
+
+
+class WorkflowSession:
+    """A pytest plugin. Making it checks all that can be checked before the first item."""
+
+    def __init__(
+        self,
+        session: pytest.Session,
+        collection: Collection,
+        items: list[pytest.Item],
+        signals: Signals,
+    ) -> None:
+        self._signals = signals
+        config = self._config = session.config
+        self._collection = collection
+        self._project = collection.scope.project
+        self._settings = settings = options.read_settings(config)
+        self._roster = Roster.load(self._project.root, options.agents_file(config), settings.agent)
+        if settings.baseline is not None:
+            check_baseline(settings.baseline)
+        survivors = {item.nodeid for item in items}
+        self._workflows = assemble(config, collection, settings, self._roster, survivors)
+        self._mask = Mask(secret_variables(os.environ))
+        for spec in self._roster.entries.values():
+            self._mask.add(secret_variables(spec.env))
+        ours = [item for collected in collection.workflows for item in collected.items]
+        self._ordinary = self._ordinary_tests(items, set(ours))
+        if not config.option.collectonly:
+            pytest_internals.forget_deselected(config, set(ours))
+            real = [item for item in ours if getattr(item, "item_id", None) != PLACEHOLDER]
+            items[:] = [*real, *self._ordinary]
+        forks = settings.workers and not settings.plan
+        self._why_not_fork = why_not_fork(config) if forks else ""
+        self._engine: Scheduler | None = None
+        runs = [workflow.run for workflow in self._workflows]
+        self._provenance = Provenance(self._project, self._roster, runs)
+
+    def pytest_report_collectionfinish(self) -> list[str]:
+        runs = [workflow.run for workflow in self._workflows]
+        lines = header_lines(self._config, self._settings, runs, self._why_not_fork)
+        return [] if self._config.option.collectonly else [self._mask(line) for line in lines]
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
+        if self._config.option.collectonly:
+            return None
+        try:
+            if self._settings.plan:
+                show_plan(self._config, self._settings, self._project, self._workflows, self._mask)
+                return True
+            if inside_workflow():
+                raise SetupError(
+                    "this pytest was started by a workflow's own agent or command, and no second "
+                    "workflow starts inside one. Do the task directly."
+                )
+            self._signals.take_over()
+            engine = self._run(session)
+        except WorkflowError as error:
+            raise pytest.UsageError(self._mask(str(error))) from None
+        except OSError as error:
+            raise pytest.UsageError(f"the run cannot go on: {error}") from None
+        if engine.cut_off:
+            raise session.Interrupted(self._mask(engine.cut_off))
+        if session.shouldfail:
+            raise session.Failed(session.shouldfail)
+        return True
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and self._may_be_idle():
+            session.exitstatus = pytest.ExitCode.OK
+        engine = self._engine
+        for flow in engine.flows if engine else ():
+            assert engine is not None
+            run = flow.run
+            run.ended, run.exit_code = time.time(), int(session.exitstatus)
+            run.stopped = str(engine.error or engine.cut_off or engine.halted)
+            run.items = {record.name: record for record in flow.graph.in_order()}
+            for record in run.items.values():
+                if record.status in ("pending", "running"):
+                    record.status, record.reason = "not run", run.stopped or "pytest ended early"
+            statuses = {record.status for record in run.items.values()}
+            if run.selection == "--lf" and "deselected" not in statuses:
+                run.selection = ""  # every item ran, or has an earlier outcome that still holds
+            flow.folder.finish()
+            self._config.hook.pytest_dynworkflow_finished(run=run, folder=flow.folder.path)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_unconfigure(self) -> None:
+        """pytest now collects all garbage, to flush out warnings about the last test."""
+        if not self._ordinary:
+            gc.freeze()
+
+    def _run(self, session: pytest.Session) -> Scheduler:
+        config, settings = self._config, self._settings
+        with ExitStack() as stack:
+            stack.callback(stop_guard)
+            launcher, inbox = self._launcher(session)
+            stack.callback(inbox.close)
+            if launcher is not None:
+                stack.callback(launcher.close)
+            self._prepare_cache()
+            engine = Scheduler(
+                settings, self._project, self._workflows, self._mask, self._on_call, inbox.post
+            )
+            stack.callback(engine.close)
+            self._warn(engine.journal.notices)
+            runs, folders = [f.run for f in engine.flows], [f.folder for f in engine.flows]
+            view = TerminalView(config, runs, folders, self._mask)
+            config.pluginmanager.register(view, "dynworkflow-terminal")
+            stack.callback(view.stop)
+            self._engine = engine
+            reporter = Reporter(session, self._collection, self._mask)
+            engine.start(item.nodeid for item in self._ordinary)
+            remote = any(map(is_remote, config.getoption("tx", [])))
+            checkout = Checkout(self._project) if remote else None
+            self._watch(stack, engine, view)
+            stack.callback(self._provenance.close)
+            self._provenance.start()
+            chores = stack.enter_context(ThreadPoolExecutor(1, "dynworkflow-history"))
+            for folder in folders:
+                chores.submit(unwatched()(folder.prune_history))
+            loop = Loop(session, engine, reporter, inbox, self._signals)
+            if launcher is None:
+                station = Resources(self._project, self._roster, LocalChannel(engine, inbox))
+                loop.run_here(ItemRunner(session, self._collection, station))
+            else:
+                loop.run_with(WorkerPool(config, engine, reporter, launcher, checkout))
+        if engine.error:
+            raise engine.error
+        for flow in engine.flows:
+            for name in () if engine.halted or engine.cut_off else flow.selection.sought:
+                if name not in flow.graph.records and not session.testsfailed:
+                    raise SetupError(f"not found: the steps before it no longer make {name}")
+        return engine
+
+    def _launcher(self, session: pytest.Session) -> tuple[Launcher | None, Inbox]:
+        if not self._settings.workers:
+            return None, Inbox()
+        if self._why_not_fork:
+            inbox = Inbox()
+            return XdistLauncher(self._config, self._project.root, inbox), inbox
+        from pytest_dynworkflow.pytest_plugin.worker_setup import fork_launcher
+
+        launcher = fork_launcher(session, self._collection, self._roster, self._settings.workers)
+        return launcher, launcher.inbox
+
+    def _prepare_cache(self) -> None:
+        cache, journal = options.cache_folder(self._config), self._settings.journal
+        if cache is not None and journal is not None and journal.is_relative_to(cache):
+            with suppress(OSError):  # the journal then says that answers cannot be kept
+                if self._project.root == self._config.rootpath:
+                    self._config.cache.mkdir(journal.parent.name)
+                hide_journal(journal, cache)
+
+    def _warn(self, notices: list[str]) -> None:
+        terminal: Any = self._config.pluginmanager.get_plugin("terminalreporter")
+        for notice in notices if terminal else ():
+            terminal.write_line(notice, yellow=True)
+
+    def _watch(self, stack: ExitStack, engine: Scheduler, view: TerminalView) -> None:
+        """Keep the terminal and the run folder current."""
+        ended = threading.Event()
+
+        def tick() -> None:
+            while not ended.wait(_TICK_SECONDS):
+                view.tick()
+                with engine.desk.lock:
+                    for flow in engine.flows:
+                        flow.folder.heartbeat()
+
+        thread = threading.Thread(target=tick, name="dynworkflow-watch", daemon=True)
+        thread.start()
+        stack.callback(thread.join)
+        stack.callback(ended.set)
+
+    def _on_call(self, item: ItemRecord, call: CallRecord, prompt: str, answer: str | None) -> None:
+        if call.attempts:
+            self._provenance.agent_was_called(call.role)
+        self._config.hook.pytest_dynworkflow_call(
+            item=item, call=call, prompt=prompt, answer=answer
+        )
+
+    def _ordinary_tests(
+        self, items: list[pytest.Item], ours: set[pytest.Item]
+    ) -> list[pytest.Item]:
+        tests = [item for item in items if item not in ours]
+        failed = (
+            pytest_internals.last_failed_ids(self._config) if self._settings.last_failed else ()
+        )
+        if failed:
+            self._config.hook.pytest_deselected(items=[t for t in tests if t.nodeid not in failed])
+        return [test for test in tests if not failed or test.nodeid in failed]
+
+    def _may_be_idle(self) -> bool:
+        """Whether running no item is a result, and not a selection that matched nothing."""
+        settings = self._settings
+        unchanged = any(collected.changed_only for collected in self._collection.workflows)
+        return settings.plan or settings.last_failed or settings.shard is not None or unchanged

@@ -1,0 +1,1 @@
+"""Worker processes: starting them, giving them items, and hearing back."""

@@ -1,0 +1,234 @@
+"""Workers that xdist starts, here or on other machines. Every use of its internals is here."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import threading
+import types
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from pytest_dynworkflow.model.errors import SetupError
+
+if TYPE_CHECKING:
+    from pytest_dynworkflow.model.messages import Hello
+    from pytest_dynworkflow.workers.inbox import Inbox
+    from pytest_dynworkflow.workers.pool import WorkerHandle
+    from pytest_dynworkflow.workers.worker import Worker
+
+_OWN_PLUGINS = ("dsession", "terminaldistreporter")
+
+
+def worker_count(config: pytest.Config) -> int:
+    if config.getoption("dist", "no") == "no" or not config.option.tx or config.option.collectonly:
+        return 0
+    from xdist.workermanage import parse_tx_spec_config
+
+    return len(parse_tx_spec_config(config))
+
+
+def is_remote(spec: str) -> bool:
+    return not spec.rpartition("*")[2].startswith("popen") or "chdir=" in spec or "via=" in spec
+
+
+class XdistTakeover:
+    """Holds xdist's own session back until collection shows whether there is a workflow."""
+
+    def __init__(self) -> None:
+        self._held: dict[str, Any] = {}
+        self._handed_back = False
+
+    def pytest_plugin_registered(
+        self, plugin: object, plugin_name: str, manager: pytest.PytestPluginManager
+    ) -> None:
+        if plugin_name in _OWN_PLUGINS and not self._handed_back:
+            self._held[plugin_name] = plugin
+            manager.unregister(plugin)
+
+    def hand_back(self, session: pytest.Session) -> None:
+        self._handed_back = True
+        for name, plugin in self._held.items():
+            session.config.pluginmanager.register(plugin, name)
+        if "dsession" in self._held:
+            self._held["dsession"].pytest_sessionstart(session)
+
+
+class _NodeLike:
+    def __init__(self, id: str) -> None:
+        self.gateway = types.SimpleNamespace(id=id)
+        self.workerinfo = {
+            "id": id,
+            "sysplatform": sys.platform,
+            "version_info": tuple(sys.version_info),
+            "executable": sys.executable,
+        }
+
+
+def node_like(id: str) -> object:
+    """As much of xdist's node as pytest's reporters read."""
+    return _NodeLike(id)
+
+
+def pose_as_xdist_worker(config: Any, id: str, count: int, run: str) -> None:
+    """What xdist documents for its workers, such as the `worker_id` fixture."""
+    run = config.option.testrunuid or run
+    config.workerinput = {"workerid": id, "workercount": count, "testrunuid": run}
+    config.workerinput["mainargv"] = sys.argv
+    config.workeroutput = {}
+    os.environ["PYTEST_XDIST_WORKER"] = id
+    os.environ["PYTEST_XDIST_WORKER_COUNT"] = str(count)
+    os.environ["PYTEST_XDIST_TESTRUNUID"] = run
+
+
+class _XdistHandle:
+    def __init__(self, node: Any, remote: bool) -> None:
+        self.id: str = node.gateway.id
+        self.remote = remote
+        self.node: object = node
+        node.workerinfo = _NodeLike(self.id).workerinfo
+        self.channel = node.gateway.newchannel()
+        self._alarm = node.gateway.newchannel()
+        node.workerinput["dynworkflow"] = (self.channel, self._alarm, remote)
+
+    def send(self, text: str) -> None:
+        with suppress(OSError):
+            self.channel.send(text)
+
+    def interrupt(self) -> None:
+        with suppress(OSError):
+            self._alarm.send(None)
+
+
+class XdistLauncher:
+    """Also a pytest plugin, to be handed each node before it starts."""
+
+    def __init__(self, config: pytest.Config, root: Path, inbox: Inbox) -> None:
+        from xdist.workermanage import NodeManager
+
+        self._config = config
+        self._root = root
+        self.inbox = inbox
+        self._manager: Any = NodeManager(config)
+        self._synced = bool(config.option.rsyncdir or config.getini("rsyncdirs"))
+        if not self._synced:
+            self._manager.roots = []  # or xdist would copy pytest itself into each checkout
+        self._specs: list[Any] = list(self._manager.specs)
+        self._links: dict[Any, _XdistHandle] = {}
+        self._retired: set[WorkerHandle] = set()
+        config.pluginmanager.register(self)
+        config.hook.pytest_xdist_setupnodes(config=config, specs=self._specs)
+
+    @property
+    def room(self) -> int:
+        return len(self._specs)
+
+    def pytest_configure_node(self, node: Any) -> None:
+        self._links[node] = _XdistHandle(node, is_remote(_spelled(node.gateway.spec)))
+
+    def start(
+        self, on_text: Callable[[WorkerHandle, str], None], on_end: Callable[[WorkerHandle], None]
+    ) -> WorkerHandle:
+        spec = self._specs.pop(0)
+
+        def on_event(event: tuple[str, dict[str, Any]]) -> None:
+            self.inbox.post(lambda: self._on_event(spec, *event, on_end))
+
+        try:
+            with pytest.MonkeyPatch.context() as patch:
+                patch.chdir(self._config.invocation_params.dir)
+                if not self._synced:
+                    patch.setattr("xdist.workermanage.make_reltoroot", self._in_checkout)
+                node = self._manager.setup_node(spec, on_event)
+        except Exception as error:  # execnet has a kind of its own for each transport
+            raise SetupError(f"worker {_spelled(spec)} could not be started: {error!r}") from None
+        link = self._links[node]
+        link.channel.setcallback(lambda text: self.inbox.post(lambda: on_text(link, text)))
+        return link
+
+    def retire(self, link: WorkerHandle) -> None:
+        self._retired.add(link)
+
+    def close(self) -> None:
+        self._manager.group.terminate(1.0)
+
+    def _in_checkout(self, roots: object, arguments: list[str]) -> list[str]:
+        """A remote worker starts in the root of its own checkout."""
+        named = {self._path_of(argument) for argument in self._config.args}
+        rewritten = []
+        for argument in arguments:
+            path = self._path_of(argument)
+            if path in named and path.is_relative_to(self._root):
+                _, separator, name = argument.partition("::")
+                rewritten.append(path.relative_to(self._root).as_posix() + separator + name)
+            else:
+                rewritten.append(argument.replace(str(self._root), "."))
+        return rewritten
+
+    def _path_of(self, argument: str) -> Path:
+        path = self._config.invocation_params.dir / argument.partition("::")[0]
+        return Path(os.path.normpath(path))
+
+    def _on_event(
+        self, spec: Any, name: str, details: dict[str, Any], on_end: Callable[[WorkerHandle], None]
+    ) -> None:
+        node, hook = details.get("node"), self._config.hook
+        if name == "workerready" and node is not None:
+            node.workerinfo = {**details["workerinfo"], "id": node.gateway.id, "spec": spec}
+            hook.pytest_testnodeready(node=node)
+        elif name == "warning_recorded":
+            hook.pytest_warning_recorded.call_historic(kwargs=details)
+        elif name in ("workerfinished", "errordown") and node in self._links:
+            link = self._links.pop(node)
+            hook.pytest_testnodedown(node=node, error=details.get("error"))
+            on_end(link)
+            if link not in self._retired:
+                spec.id = None
+                self._manager.group.allocate_id(spec)
+                self._specs.append(spec)
+
+
+def _spelled(spec: object) -> str:
+    return str(spec).removeprefix("execmodel=main_thread_only//")
+
+
+class XdistConnection:
+    """The worker's end of the channels that `XdistLauncher` opened to it."""
+
+    def __init__(self, config: Any) -> None:
+        self._config = config
+        self._channel, self._alarm, remote = config.workerinput["dynworkflow"]
+        self.remote: bool = remote
+        """Whether this worker has a checkout of its own."""
+
+    def serve(self, worker: Worker, hello: Hello) -> None:
+        # Also called when the controller dies, which must not leave an agent running.
+        self._alarm.setcallback(lambda _: _interrupt_main_thread(), endmarker=None)
+        _stop_relaying_reports(self._config)
+        with suppress(EOFError, OSError):
+            worker.serve(self._channel, hello)
+
+    def refuse(self, reason: str) -> None:
+        """Tell the controller why this worker cannot serve."""
+        from pytest_dynworkflow.workers.worker import refuse
+
+        refuse(self._channel, reason)
+
+
+def _stop_relaying_reports(config: pytest.Config) -> None:
+    """Reports travel with each job's end. xdist's relay also insists on its own item numbers."""
+    for implementation in config.hook.pytest_runtest_logreport.get_hookimpls():
+        if type(implementation.plugin).__name__ == "WorkerInteractor":
+            setattr(implementation, "function", lambda report: None)  # noqa: B010
+
+
+def _interrupt_main_thread() -> None:
+    if sys.platform == "win32":
+        signal.raise_signal(signal.SIGINT)
+    else:
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)

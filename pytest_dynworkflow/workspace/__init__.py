@@ -1,0 +1,1 @@
+"""Private copies of the project, in which items edit and test."""

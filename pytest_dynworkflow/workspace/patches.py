@@ -1,0 +1,179 @@
+"""From two trees to a git patch, and from a patch back to what it does to each file."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from pytest_dynworkflow.model.edits import Edit
+from pytest_dynworkflow.model.errors import ItemError
+from pytest_dynworkflow.project.git import GitFailed
+from pytest_dynworkflow.workspace.objects import LINK, REGULAR, Changes, Entry, Files, differences
+from pytest_dynworkflow.workspace.store import CopyStore
+from pytest_dynworkflow.workspace.trees import Tree
+from pytest_dynworkflow.workspace.work_tree import WorkTree
+
+MOST_EDIT_BYTES = 100 << 20
+_HEADER = re.compile(
+    rb"^(?:index (?P<old>[0-9a-f]{40})\.\.(?P<new>[0-9a-f]{40})(?: (?P<mode>\d{6}))?"
+    rb"|(?:old|deleted file) mode (?P<old_mode>\d{6})|new(?: file)? mode (?P<new_mode>\d{6})"
+    rb"|rename from (?P<source>.+)|rename to (?P<target>.+))$",
+    re.MULTILINE,
+)
+_RESERVED = (".git", "git~1", ".dynamic-workflows")
+
+EntryLookup = Callable[[str], Entry | None]
+
+
+class Conflict(Exception):
+    """An edit does not fit the tree. The text names the file."""
+
+
+def make_edit(store: CopyStore, old: Files, new: Files) -> Edit:
+    objects = store.objects
+    changed = sorted(differences(old, new))
+    if not changed:
+        return Edit()
+    sides = [{path: files[path] for path in changed if path in files} for files in (old, new)]
+    sizes = [(objects.size(entry.blob), path) for side in sides for path, entry in side.items()]
+    if sum(size for size, _ in sizes) > MOST_EDIT_BYTES:
+        raise ItemError(
+            f"the files of this edit hold more than {MOST_EDIT_BYTES >> 20} MB, before and after "
+            f"together; the largest is {max(sizes)[1]}. Have git ignore what is only an output."
+        )
+    trees = [Tree(objects).update(side) for side in sides]
+    options = "-r", "-M", "--patch", "--binary", "--full-index"
+    return Edit(objects.git(store.path, "diff-tree", *options, *trees), changed)
+
+
+@dataclass(frozen=True, slots=True)
+class _Part:
+    """One file's part of a patch. A side that does not exist has no mode."""
+
+    text: bytes
+    source: str
+    target: str
+    old_mode: int | None
+    new_mode: int | None
+    old_blob: str | None
+    """None, like `new_blob`, when only the name or the mode changes."""
+    new_blob: str | None
+
+
+def read_edit(store: CopyStore, edit: Edit, current: EntryLookup) -> Changes:
+    """What the edit's files held before and after it. Raises Conflict."""
+    changes: Changes = {}
+    for text in re.split(rb"(?m)^(?=diff --git )", edit.patch)[1:]:
+        part = _parse(text)
+        before, after = _sides(store, part, current)
+        if before:
+            changes[part.source] = before, changes.get(part.source, (None, None))[1]
+        if after:
+            changes[part.target] = changes.get(part.target, (None, None))[0], after
+    if edit.patch and not changes:
+        raise Conflict("the edit is not a git patch")
+    return changes
+
+
+def _parse(text: bytes) -> _Part:
+    fields = {
+        name: value
+        for match in _HEADER.finditer(text.partition(b"\n@@")[0])
+        for name, value in match.groupdict().items()
+        if value
+    }
+    names = text.partition(b"\n")[0].removeprefix(b"diff --git ")
+    if "source" in fields and "target" in fields:
+        source, target = _unquoted(fields["source"]), _unquoted(fields["target"])
+    else:  # "a/NAME b/NAME"
+        source = target = _unquoted(names[: len(names) // 2]).removeprefix("a/")
+    for name in re.split(r"[/\\:]" if os.name == "nt" else "/", f"{source}/{target}"):
+        if name in ("", ".", "..") or name.lower().rstrip(". ") in _RESERVED or "\0" in name:
+            raise Conflict(f"{target} is not a path that an edit may write")
+    old_mode, new_mode = (fields.get(key, fields.get("mode")) for key in ("old_mode", "new_mode"))
+    old_blob, new_blob = (fields.get(key, b"").decode("ascii") or None for key in ("old", "new"))
+    modes = (int(mode, 8) if mode else None for mode in (old_mode, new_mode))
+    return _Part(text, source, target, next(modes), next(modes), old_blob, new_blob)
+
+
+def _unquoted(name: bytes) -> str:
+    return os.fsdecode(codecs.escape_decode(name[1:-1])[0] if name[:1] == b'"' else name)
+
+
+def _sides(
+    store: CopyStore, part: _Part, current: EntryLookup
+) -> tuple[Entry | None, Entry | None]:
+    now = current(part.source) or current(part.target)
+    if part.old_blob is None or part.new_blob is None:
+        if now is None:
+            raise Conflict(f"{part.source} is gone")
+        return Entry(part.old_mode or now.mode, now.blob), Entry(
+            part.new_mode or now.mode, now.blob
+        )
+    before = Entry(part.old_mode, part.old_blob) if part.old_mode else None
+    after = Entry(part.new_mode, part.new_blob) if part.new_mode else None
+    has = store.objects.has
+    if before is None or has(before.blob):
+        if after is None or has(after.blob):
+            return before, after
+        return before, _patched(store, part, before)
+    if after is None or has(after.blob):
+        return _patched(store, part, after, reverse=True), after
+    # Neither side is known: the patch is from an earlier run, and the file has changed since.
+    fits = []
+    if now is not None:
+        with suppress(Conflict):
+            fits.append((now, _patched(store, part, now)))
+        with suppress(Conflict):
+            fits.append((_patched(store, part, now, reverse=True), now))
+    if len(fits) != 1:  # if it fits both ways, nothing tells whether it has been applied
+        raise Conflict(f"{part.source} has changed since the edit was made")
+    return fits[0]
+
+
+def _patched(store: CopyStore, part: _Part, entry: Entry | None, *, reverse: bool = False) -> Entry:
+    source, target = (part.target, part.source) if reverse else (part.source, part.target)
+    with store.scratch() as folder:
+        disk = WorkTree(folder, store.objects)
+        if entry is not None:
+            disk.create(source, entry)
+        with suppress(GitFailed):
+            options = ["--whitespace=nowarn", *(["--reverse"] if reverse else [])]
+            store.objects.git(folder, "apply", *options, stdin=part.text)
+            if result := disk.entry(target):
+                mode = part.old_mode if reverse else part.new_mode
+                return Entry(mode or result.mode, result.blob)
+    raise Conflict(f"the patch does not apply to {source}")
+
+
+def merge(store: CopyStore, changes: Changes, current: EntryLookup) -> Changes:
+    """The writes that bring the changes into a tree that may have moved on. Raises Conflict."""
+    writes: Changes = {}
+    for path, (before, after) in changes.items():
+        now = current(path)
+        if now == after or before == after:
+            continue
+        merged = after if now == before else _merge_file(store, path, before, now, after)
+        if merged != now:
+            writes[path] = now, merged
+    return writes
+
+
+def _merge_file(
+    store: CopyStore, path: str, before: Entry | None, now: Entry | None, after: Entry | None
+) -> Entry:
+    if before and now and after and LINK not in (before.mode, now.mode, after.mode):
+        mode = now.mode if before.mode == after.mode else after.mode
+        if before.blob in (now.blob, after.blob):
+            return Entry(mode, now.blob if before.blob == after.blob else after.blob)
+        with store.scratch() as folder, suppress(GitFailed):
+            sides = {"now": now, "before": before, "after": after}
+            for name, entry in sides.items():
+                WorkTree(folder, store.objects).create(name, Entry(REGULAR, entry.blob))
+            merged = store.objects.git(folder, "merge-file", "--stdout", *sides)
+            return Entry(mode, store.objects.put(merged))
+    raise Conflict(f"{path} has changed since the edit was made")

@@ -1,1 +1,0 @@
-"""Private copies of the project, and landing their edits."""
