@@ -12,7 +12,7 @@ import pytest
 from pytest_dynworkflow import hookspecs
 from pytest_dynworkflow.pytest_plugin import discovery, fixtures, options
 from pytest_dynworkflow.pytest_plugin.fork_safety import note_open_files
-from pytest_dynworkflow.workflow.scope import STEP_ATTRIBUTE, Scope, scopes
+from pytest_dynworkflow.workflow.run_context import STEP_ATTRIBUTE, RunContext, run_contexts
 
 # Workers mostly wait for a model, so the number of cores says little. Providers' rate limits do.
 _AUTO_WORKERS = 16
@@ -37,7 +37,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
 
 @pytest.hookimpl(specname="pytest_load_initial_conftests", tryfirst=True)
 def pytest_before_conftests(early_config: pytest.Config) -> None:
-    if (discovery.Targets(early_config, []).root / ".dynamic-workflows" / "runs").exists():
+    if (discovery.NamedFiles(early_config, []).root / ".dynamic-workflows" / "runs").exists():
         from pytest_dynworkflow.pytest_plugin.repair import repair_landings
 
         repair_landings(early_config)
@@ -76,7 +76,7 @@ def pytest_xdist_auto_num_workers(config: pytest.Config) -> int | None:
 
 def pytest_configure(config: pytest.Config) -> None:
     named = discovery.of(config)
-    scopes.append(Scope(named.root))
+    run_contexts.append(RunContext(named.root))
     config.add_cleanup(_leave_scope)
     fixtures.register(config, over_others=bool(named.with_steps))
     if named.candidates:
@@ -85,9 +85,9 @@ def pytest_configure(config: pytest.Config) -> None:
         plain_imports.install(config)
     workerinput = getattr(config, "workerinput", None)
     if workerinput is None and named.candidates:
-        from pytest_dynworkflow.pytest_plugin.controller import Controller
+        from pytest_dynworkflow.pytest_plugin.controller import ControllerPlugin
 
-        config.pluginmanager.register(Controller(config, named), "dynworkflow-controller")
+        config.pluginmanager.register(ControllerPlugin(config, named), "dynworkflow-controller")
     elif workerinput is not None and "dynworkflow" in workerinput:
         from pytest_dynworkflow.pytest_plugin.worker_setup import XdistWorker
 
@@ -95,7 +95,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def _leave_scope() -> None:
-    scopes.pop()
+    run_contexts.pop()
 
 
 @pytest.hookimpl(trylast=True)

@@ -29,7 +29,7 @@ from pytest_dynworkflow.model.errors import SetupError
 from pytest_dynworkflow.model.run import Run, StepRecord
 from pytest_dynworkflow.pytest_plugin import discovery, options
 from pytest_dynworkflow.pytest_plugin.call_sites import CallSites
-from pytest_dynworkflow.pytest_plugin.collection import Collected, Collection
+from pytest_dynworkflow.pytest_plugin.collection import CollectedFile, CollectionPlugin
 from pytest_dynworkflow.pytest_plugin.items import StepItem
 from pytest_dynworkflow.pytest_plugin.selection import selection_for
 from pytest_dynworkflow.workers.xdist import is_remote
@@ -41,7 +41,7 @@ from pytest_dynworkflow.workflow.values import to_json
 
 def assemble(
     config: pytest.Config,
-    collection: Collection,
+    collection: CollectionPlugin,
     settings: Settings,
     roster: Roster,
     survivors: set[str],
@@ -54,7 +54,7 @@ def assemble(
     _check_names(collection.workflows)
     read = [named.root / file for file in collection.reads.files]
     sources = sorted({path.resolve() for path in (*modules, *own, *read, roster.file)})
-    code = digest(*map(discovery.read_source, sources), to_json(collection.scope.params))
+    code = digest(*map(discovery.read_source, sources), to_json(collection.run_context.params))
     own_files = [name for path in sorted(own) if (name := named.in_project(path))]
     workflows = []
     for collected in collection.workflows:
@@ -70,7 +70,7 @@ def assemble(
     return workflows
 
 
-def _check_names(workflows: list[Collected]) -> None:
+def _check_names(workflows: list[CollectedFile]) -> None:
     first: dict[str, Path] = {}
     for path in (collected.module.path for collected in workflows):
         if first.setdefault(path.stem, path) != path:
@@ -80,11 +80,11 @@ def _check_names(workflows: list[Collected]) -> None:
             )
 
 
-def _check_params(config: pytest.Config, collection: Collection, files: set[Path]) -> None:
+def _check_params(config: pytest.Config, collection: CollectionPlugin, files: set[Path]) -> None:
     given = options.assignments(config.option.wf_set)
     # A param() inside a step has not been called yet.
     late = [name for f in files for name in CallSites(f).first_arguments("param")] if given else []
-    known = [*collection.scope.params, *late]
+    known = [*collection.run_context.params, *late]
     for name in given:
         if name not in known:
             valid = ", ".join(dict.fromkeys(known)) or "none"
@@ -92,7 +92,7 @@ def _check_params(config: pytest.Config, collection: Collection, files: set[Path
 
 
 def _agents(
-    config: pytest.Config, collected: Collected, roster: Roster, settings: Settings
+    config: pytest.Config, collected: CollectedFile, roster: Roster, settings: Settings
 ) -> dict[str, AgentSpec]:
     if not collected.fixtures & {"agent", "workspace"}:
         return {}
@@ -124,7 +124,9 @@ def _agents(
     return agents
 
 
-def _may_never_call_here(config: pytest.Config, collected: Collected, settings: Settings) -> bool:
+def _may_never_call_here(
+    config: pytest.Config, collected: CollectedFile, settings: Settings
+) -> bool:
     """Then a missing agent is only an error once it is called."""
     if settings.workers and all(map(is_remote, config.option.tx)):
         return True
@@ -132,7 +134,7 @@ def _may_never_call_here(config: pytest.Config, collected: Collected, settings: 
     return all(names & {"skip", "skipif"} for names in marks)
 
 
-def _graph(collected: Collected) -> Graph:
+def _graph(collected: CollectedFile) -> Graph:
     stages: dict[Step, StepNode] = {}
     definitions = {definition.step: definition for definition in collected.definitions.values()}
 
@@ -184,8 +186,8 @@ def _params(item: pytest.Item) -> str | None:
 
 def _run(
     config: pytest.Config,
-    collection: Collection,
-    collected: Collected,
+    collection: CollectionPlugin,
+    collected: CollectedFile,
     settings: Settings,
     graph: Graph,
 ) -> Run:
@@ -193,14 +195,14 @@ def _run(
     return Run(
         id=f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime(started))}-{os.urandom(3).hex()}",
         workflow=collected.name,
-        root=str(collection.scope.root),
+        root=str(collection.run_context.root),
         started=started,
         command=["pytest", *map(str, config.invocation_params.args)],
         rerun_options=options.repeatable(config),
         rerun_path=os.path.relpath(collected.module.path, config.invocation_params.dir),
         workers=max(1, settings.workers),
         settings=json.loads(to_json(dataclasses.asdict(settings))),
-        params=json.loads(to_json(collection.scope.params)),
+        params=json.loads(to_json(collection.run_context.params)),
         steps=[
             StepRecord(stage.name, stage.kind, [s.name for s in stage.sources], stage.doc)
             for stage in graph.stages
@@ -209,7 +211,7 @@ def _run(
     )
 
 
-def _local_modules(named: discovery.Targets, rootdir: Path) -> list[Path]:
+def _local_modules(named: discovery.NamedFiles, rootdir: Path) -> list[Path]:
     """Through a symlink, pytest's rootdir is another way to the project root."""
     prefixes = tuple(f"{folder}{os.sep}" for folder in (named.root, rootdir))
     return [Path(file) for file in _module_files() if file.startswith(prefixes)]
@@ -222,7 +224,7 @@ def _module_files() -> Iterator[str]:
             yield file
 
 
-def _beside_workflow(path: Path, named: discovery.Targets) -> bool:
+def _beside_workflow(path: Path, named: discovery.NamedFiles) -> bool:
     """A helper module in a folder of workflows is part of them, not of the project."""
     if path in named.with_steps:
         return True

@@ -13,22 +13,22 @@ import pytest
 from pytest_dynworkflow.model.errors import WorkflowError
 from pytest_dynworkflow.pytest_plugin import fixtures, options
 from pytest_dynworkflow.pytest_plugin.compat import pytest_internals
-from pytest_dynworkflow.pytest_plugin.discovery import FIXTURES, Targets
-from pytest_dynworkflow.pytest_plugin.items import Definition, StepItem
+from pytest_dynworkflow.pytest_plugin.discovery import FIXTURES, NamedFiles
+from pytest_dynworkflow.pytest_plugin.items import StepDefinition, StepItem
 from pytest_dynworkflow.pytest_plugin.misspellings import check_wf_set
 from pytest_dynworkflow.workflow.reads import Reads
-from pytest_dynworkflow.workflow.scope import current_scope
+from pytest_dynworkflow.workflow.run_context import current_run_context
 from pytest_dynworkflow.workflow.steps import step_of
 
 
 @dataclass
-class Collected:
+class CollectedFile:
     """One named file."""
 
     module: pytest.Module
     name: str
     """Its path from the project root."""
-    definitions: dict[str, Definition] = field(default_factory=dict)
+    definitions: dict[str, StepDefinition] = field(default_factory=dict)
     items: list[pytest.Item] = field(default_factory=list)
     """All of them, before any selection."""
     users: list[pytest.Item] = field(default_factory=list)
@@ -43,15 +43,15 @@ class Collected:
         return bool(self.definitions or self.fixtures)
 
 
-class Collection:
-    def __init__(self, config: pytest.Config, targets: Targets) -> None:
+class CollectionPlugin:
+    def __init__(self, config: pytest.Config, targets: NamedFiles) -> None:
         self._config = config
         self._targets = targets
-        self.files: dict[Path, Collected] = {}
+        self.files: dict[Path, CollectedFile] = {}
         self.reads = Reads(targets.root)
         """What importing them read, such as a prompt kept in a file."""
         self._items: dict[str, pytest.Item] = {}
-        self.scope = scope = current_scope()
+        self.run_context = scope = current_run_context()
         scope.settings = options.assignments(
             [*options.ini(config, "wf_set"), *config.option.wf_set]
         )
@@ -67,7 +67,7 @@ class Collection:
         pytest_internals.stop_filtering_files_by_last_failed(config)
 
     @property
-    def workflows(self) -> list[Collected]:
+    def workflows(self) -> list[CollectedFile]:
         return [collected for collected in self.files.values() if collected.is_workflow]
 
     @property
@@ -100,7 +100,7 @@ class Collection:
             if not module_path.is_relative_to(self._config.rootpath):
                 # pytest gives a file outside its rootdir an empty node id.
                 module = pytest_internals.module_called(name, parent, module_path)
-            self.files.setdefault(module_path, Collected(module, name))
+            self.files.setdefault(module_path, CollectedFile(module, name))
         return module
 
     @pytest.hookimpl(wrapper=True)
@@ -108,11 +108,11 @@ class Collection:
         self, collector: pytest.Collector
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         """With --doctest-modules a file has two collectors, and either may import it."""
-        collected, scope = self.files.get(collector.path), self.scope
+        collected, scope = self.files.get(collector.path), self.run_context
         if collected is None or not isinstance(collector, pytest.Module):
             return (yield)
         if type(collector) is type(collected.module) and collector is not collected.module:
-            collected = self.files[collector.path] = Collected(collector, collected.name)
+            collected = self.files[collector.path] = CollectedFile(collector, collected.name)
         scope.in_workflow, scope.changed_only, scope.left_out = True, False, collected.left_out
         try:
             with self.reads:
@@ -135,7 +135,7 @@ class Collection:
             return []
         if any(definition.step is step for definition in collected.definitions.values()):
             return []
-        definition = collected.definitions[name] = Definition(collected.module, name, obj, step)
+        definition = collected.definitions[name] = StepDefinition(collected.module, name, obj, step)
         return definition.collect()
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
@@ -150,7 +150,7 @@ class Collection:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self) -> None:
-        check_wf_set(options.assignments(options.ini(self._config, "wf_set")), self.scope)
+        check_wf_set(options.assignments(options.ini(self._config, "wf_set")), self.run_context)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_exception_interact(self, node: object, call: pytest.CallInfo[object]) -> None:

@@ -10,19 +10,19 @@ from collections.abc import Generator
 import pytest
 
 from pytest_dynworkflow.model.errors import WorkflowError
-from pytest_dynworkflow.pytest_plugin.collection import Collection
+from pytest_dynworkflow.pytest_plugin.collection import CollectionPlugin
 from pytest_dynworkflow.pytest_plugin.compat import pytest_internals
-from pytest_dynworkflow.pytest_plugin.discovery import Targets, typed
+from pytest_dynworkflow.pytest_plugin.discovery import NamedFiles, typed
 from pytest_dynworkflow.pytest_plugin.signals import Signals
 from pytest_dynworkflow.workers.xdist import XdistTakeover
 
 _ALLOCATIONS_PER_COLLECTION = 100_000
 
 
-class Controller:
-    def __init__(self, config: pytest.Config, targets: Targets) -> None:
+class ControllerPlugin:
+    def __init__(self, config: pytest.Config, targets: NamedFiles) -> None:
         self._config = config
-        self._collection = Collection(config, targets)
+        self._collection = CollectionPlugin(config, targets)
         self._takeover = XdistTakeover()
         self._notes: list[str] = []
         self._signals = Signals()

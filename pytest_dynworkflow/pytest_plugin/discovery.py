@@ -26,7 +26,7 @@ _PARAMETERS = rb"def (?!pytest_)\w+\(([^)]*)"
 _PARAMETRIZED = rb"""parametrize\(\s*(\([^)]*|\[[^]]*|"[^"]*|'[^']*)"""
 
 
-class Targets:
+class NamedFiles:
     def __init__(self, config: pytest.Config, arguments: Iterable[str]) -> None:
         self._config = config
         self._reaching = functools.cache(self._fixtures_reaching_ours)
@@ -127,13 +127,13 @@ class Targets:
         return reaching, any(fixture.autouse and fixture.name in reaching for fixture in others)
 
 
-_KEY = pytest.StashKey[Targets]()
+_KEY = pytest.StashKey[NamedFiles]()
 
 
-def of(config: pytest.Config) -> Targets:
+def of(config: pytest.Config) -> NamedFiles:
     if _KEY not in config.stash:
         given = config.args if config.args_source == pytest.Config.ArgsSource.ARGS else []
-        config.stash[_KEY] = Targets(config, typed(config, given))
+        config.stash[_KEY] = NamedFiles(config, typed(config, given))
     return config.stash[_KEY]
 
 

@@ -25,7 +25,7 @@ def leave_coverage_to_the_tests(config: pytest.Config) -> None:
         for argument in discovery.typed(config, given.file_or_dir)
         if os.path.exists(config.invocation_params.dir / argument.partition("::")[0])  # noqa: PTH110
     ]
-    named = discovery.Targets(config, arguments)
+    named = discovery.NamedFiles(config, arguments)
 
     def is_workflow(path: Path) -> bool:
         return path in named.with_steps or (path in named.candidates and not _may_override(path))

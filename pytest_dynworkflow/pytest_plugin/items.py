@@ -16,9 +16,9 @@ from pytest_dynworkflow.pytest_plugin import fixtures
 from pytest_dynworkflow.pytest_plugin.compat import pytest_internals
 from pytest_dynworkflow.pytest_plugin.fixtures import CONTEXT
 from pytest_dynworkflow.workflow.arguments import NOT_LISTED, arguments_for
-from pytest_dynworkflow.workflow.ids import Repeats, item_id, listed_ids
+from pytest_dynworkflow.workflow.ids import RepeatCounter, item_id, listed_ids
 from pytest_dynworkflow.workflow.results import History
-from pytest_dynworkflow.workflow.scope import STEP_ATTRIBUTE
+from pytest_dynworkflow.workflow.run_context import STEP_ATTRIBUTE
 from pytest_dynworkflow.workflow.steps import Step
 from pytest_dynworkflow.workflow.values import results_of, to_json
 
@@ -27,7 +27,7 @@ _PARAM = type(pytest.param())
 
 
 class StepItem(pytest.Function):
-    definition: Definition
+    definition: StepDefinition
     item_id: str | None
     variant: int
     value: str | None = None
@@ -62,7 +62,7 @@ class StepItem(pytest.Function):
         return (*self.definition.place, self.name)
 
 
-class Definition:
+class StepDefinition:
     """One step of one module, and its items."""
 
     def __init__(
@@ -95,7 +95,7 @@ class Definition:
             values = [to_json(listed) for listed, _, _ in entries]
         except ItemError as error:
             raise SetupError(f"the source of step {self.name}: {error}") from None
-        repeats = Repeats()
+        repeats = RepeatCounter()
         for entry, value, usual in zip(entries, values, listed_ids(values), strict=True):
             listed, given, marks = entry
             id = repeats.unique(item_id(json.dumps(given)) if isinstance(given, str) else usual)

@@ -9,7 +9,7 @@ import pytest
 
 from pytest_dynworkflow.pytest_plugin.compat import pytest_internals
 from pytest_dynworkflow.pytest_plugin.discovery import read_source
-from pytest_dynworkflow.workflow.scope import Scope
+from pytest_dynworkflow.workflow.run_context import RunContext
 
 _SECTIONS = {".cfg": "[tool:pytest]", ".toml": "[tool.pytest.ini_options]"}
 
@@ -32,7 +32,7 @@ def check_ini(config: pytest.Config, ours: Collection[str]) -> None:
                 )
 
 
-def check_wf_set(names: Iterable[str], scope: Scope) -> None:
+def check_wf_set(names: Iterable[str], scope: RunContext) -> None:
     """`wf_set` serves all workflows, so only a near miss shows that a name is a mistake."""
     unset = scope.params.keys() - scope.settings.keys()
     for name in names:

@@ -7,12 +7,12 @@ from contextlib import closing
 import pytest
 
 from pytest_dynworkflow.model.places import LANDINGS
-from pytest_dynworkflow.pytest_plugin.discovery import Targets
+from pytest_dynworkflow.pytest_plugin.discovery import NamedFiles
 
 
 def repair_landings(config: pytest.Config) -> None:
     """It leaves no thread or open file, so workers can be forked."""
-    root = Targets(config, []).root
+    root = NamedFiles(config, []).root
     if not any((root / LANDINGS).glob("*.pending")):
         return
     from pytest_dynworkflow.landing.writer import Writer

@@ -9,7 +9,7 @@ import pytest
 from pytest_dynworkflow.engine.job import Task
 from pytest_dynworkflow.model.run import ItemRecord
 from pytest_dynworkflow.model.secrets import Mask
-from pytest_dynworkflow.pytest_plugin.collection import Collection
+from pytest_dynworkflow.pytest_plugin.collection import CollectionPlugin
 from pytest_dynworkflow.reports.text import for_terminal
 from pytest_dynworkflow.reports.totals import junit_properties
 
@@ -21,7 +21,7 @@ _PHASES: tuple[Literal["setup", "call", "teardown"], ...] = ("setup", "call", "t
 class Reporter:
     """A pytest plugin."""
 
-    def __init__(self, session: pytest.Session, collection: Collection, mask: Mask) -> None:
+    def __init__(self, session: pytest.Session, collection: CollectionPlugin, mask: Mask) -> None:
         self._collection = collection
         self._config = session.config
         self._mask = mask

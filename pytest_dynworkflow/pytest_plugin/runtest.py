@@ -16,7 +16,7 @@ from pytest_dynworkflow.fixtures.context import ItemContext, Resources
 from pytest_dynworkflow.model.errors import CutOff, WorkflowError
 from pytest_dynworkflow.model.messages import Assignment, ItemEnd
 from pytest_dynworkflow.pytest_plugin import endings
-from pytest_dynworkflow.pytest_plugin.collection import Collection
+from pytest_dynworkflow.pytest_plugin.collection import CollectionPlugin
 from pytest_dynworkflow.pytest_plugin.compat import pytest_internals
 from pytest_dynworkflow.pytest_plugin.fixtures import CONTEXT
 from pytest_dynworkflow.workflow.reads import Reads, unwatched
@@ -25,7 +25,9 @@ from pytest_dynworkflow.workflow.reads import Reads, unwatched
 class ItemRunner:
     """A pytest plugin."""
 
-    def __init__(self, session: pytest.Session, collection: Collection, station: Resources) -> None:
+    def __init__(
+        self, session: pytest.Session, collection: CollectionPlugin, station: Resources
+    ) -> None:
         self._session = session
         self._collection = collection
         self._station = station
@@ -55,7 +57,7 @@ class ItemRunner:
             os.chdir(self._session.startpath)
             return self._protocol(item, ItemEnd())
         context = item.stash[CONTEXT] = ItemContext(self._station, job)
-        end, scope = context.end, self._collection.scope
+        end, scope = context.end, self._collection.run_context
         scope.in_workflow, scope.left_out = True, end.left_out
         try:
             # Paths from files() are relative.

@@ -13,16 +13,16 @@ from pytest_dynworkflow.engine.selection import Selection
 from pytest_dynworkflow.engine.settings import Settings
 from pytest_dynworkflow.model.errors import SetupError
 from pytest_dynworkflow.model.run import Run
-from pytest_dynworkflow.pytest_plugin.collection import Collected
+from pytest_dynworkflow.pytest_plugin.collection import CollectedFile
 from pytest_dynworkflow.pytest_plugin.compat import pytest_internals
-from pytest_dynworkflow.pytest_plugin.items import PLACEHOLDER, Definition
+from pytest_dynworkflow.pytest_plugin.items import PLACEHOLDER, StepDefinition
 from pytest_dynworkflow.workflow.graph import Graph, ItemNode, StepNode
 
 
 def selection_for(
     config: pytest.Config,
     settings: Settings,
-    collected: Collected,
+    collected: CollectedFile,
     graph: Graph,
     nodeids: list[str],
     survivors: set[str],
@@ -87,7 +87,7 @@ def selection_for(
 def _seek_rounds(
     selection: Selection,
     stage: StepNode,
-    definition: Definition,
+    definition: StepDefinition,
     passes: Callable[[pytest.Item], bool],
 ) -> None:
     """A round that matches exists only after those before it."""
@@ -102,7 +102,7 @@ def _covers(nodeid: str, name: str) -> bool:
     return name == nodeid or name.startswith((f"{nodeid}[", f"{nodeid}::"))
 
 
-def _seek(selection: Selection, graph: Graph, collected: Collected, nodeid: str) -> None:
+def _seek(selection: Selection, graph: Graph, collected: CollectedFile, nodeid: str) -> None:
     step = nodeid.partition("[")[0]
     stage = next((stage for stage in graph.stages if stage.name == step), None)
     if stage is not None and stage.grows and step != nodeid:

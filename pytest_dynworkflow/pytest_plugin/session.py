@@ -23,7 +23,7 @@ from pytest_dynworkflow.processes.guard import inside_workflow, stop_guard
 from pytest_dynworkflow.project.hiding import hide_journal
 from pytest_dynworkflow.pytest_plugin import options
 from pytest_dynworkflow.pytest_plugin.assembly import assemble
-from pytest_dynworkflow.pytest_plugin.collection import Collection
+from pytest_dynworkflow.pytest_plugin.collection import CollectionPlugin
 from pytest_dynworkflow.pytest_plugin.compat import pytest_internals
 from pytest_dynworkflow.pytest_plugin.fork_safety import why_not_fork
 from pytest_dynworkflow.pytest_plugin.header import header_lines, show_plan
@@ -49,14 +49,14 @@ class WorkflowSession:
     def __init__(
         self,
         session: pytest.Session,
-        collection: Collection,
+        collection: CollectionPlugin,
         items: list[pytest.Item],
         signals: Signals,
     ) -> None:
         self._signals = signals
         config = self._config = session.config
         self._collection = collection
-        self._project = collection.scope.project
+        self._project = collection.run_context.project
         self._settings = settings = options.read_settings(config)
         self._roster = Roster.load(self._project.root, options.agents_file(config), settings.agent)
         if settings.baseline is not None:

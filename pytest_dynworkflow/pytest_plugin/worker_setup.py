@@ -13,9 +13,9 @@ from pytest_dynworkflow.fixtures.context import Resources
 from pytest_dynworkflow.model.errors import WorkflowError
 from pytest_dynworkflow.model.messages import Hello
 from pytest_dynworkflow.pytest_plugin import options
-from pytest_dynworkflow.pytest_plugin.collection import Collection
+from pytest_dynworkflow.pytest_plugin.collection import CollectionPlugin
 from pytest_dynworkflow.pytest_plugin.compat import pytest_internals
-from pytest_dynworkflow.pytest_plugin.discovery import Targets
+from pytest_dynworkflow.pytest_plugin.discovery import NamedFiles
 from pytest_dynworkflow.pytest_plugin.runtest import ItemRunner
 from pytest_dynworkflow.workers.fork import ForkLauncher
 from pytest_dynworkflow.workers.worker import RemoteChannel, Worker
@@ -23,7 +23,7 @@ from pytest_dynworkflow.workers.xdist import XdistConnection
 
 
 def fork_launcher(
-    session: pytest.Session, collection: Collection, roster: Roster, count: int
+    session: pytest.Session, collection: CollectionPlugin, roster: Roster, count: int
 ) -> ForkLauncher:
     """Return a launcher whose workers are copies of this process, as it is now."""
 
@@ -44,9 +44,9 @@ def fork_launcher(
 class XdistWorker:
     """The plugin inside a worker that xdist started. It takes the place of xdist's own loop."""
 
-    def __init__(self, config: pytest.Config, targets: Targets) -> None:
+    def __init__(self, config: pytest.Config, targets: NamedFiles) -> None:
         self._connection = XdistConnection(config)
-        self._collection = Collection(config, targets)
+        self._collection = CollectionPlugin(config, targets)
         self._errors: list[str] = []
         config.pluginmanager.register(self._collection)
 
@@ -57,7 +57,7 @@ class XdistWorker:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         config = session.config
-        project = self._collection.scope.project
+        project = self._collection.run_context.project
         remote = self._connection.remote
         hello = Hello()
         try:
@@ -76,8 +76,8 @@ class XdistWorker:
 
 
 def _make_worker(
-    session: pytest.Session, collection: Collection, roster: Roster, *, remote: bool
+    session: pytest.Session, collection: CollectionPlugin, roster: Roster, *, remote: bool
 ) -> Worker:
     channel = RemoteChannel()
-    resources = Resources(collection.scope.project, roster, channel, remote)
+    resources = Resources(collection.run_context.project, roster, channel, remote)
     return Worker(session.config, channel, ItemRunner(session, collection, resources))

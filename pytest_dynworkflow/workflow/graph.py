@@ -12,7 +12,7 @@ from pytest_dynworkflow.model.digests import digest
 from pytest_dynworkflow.model.errors import SetupError
 from pytest_dynworkflow.model.messages import Earlier, Feed
 from pytest_dynworkflow.model.run import ItemRecord, StepKind
-from pytest_dynworkflow.workflow.ids import Names, item_id, item_name
+from pytest_dynworkflow.workflow.ids import ResultIds, item_id, item_name
 from pytest_dynworkflow.workflow.limits import MAX_ITEMS, MAX_RUN_RESULT_BYTES
 from pytest_dynworkflow.workflow.results import LACKING
 
@@ -155,7 +155,7 @@ class Graph:
         self.records: dict[str, ItemRecord] = {}
         self.earlier_parents: Mapping[str, str | None] = {}
         """Which item each one was made from in earlier runs."""
-        self._names: dict[StepNode, Names] = {}
+        self._names: dict[StepNode, ResultIds] = {}
         self._result_bytes = 0
 
     def add(
@@ -183,7 +183,7 @@ class Graph:
         """The items that wait for nothing."""
         for stage in self.stages:
             if stage.source is not None:
-                self._names[stage] = Names(stage.name, stage.variants[0], self.earlier_parents)
+                self._names[stage] = ResultIds(stage.name, stage.variants[0], self.earlier_parents)
             if stage.kind == "rounds":
                 for variant in range(len(stage.variants)):
                     self._add_round(stage, variant, None)

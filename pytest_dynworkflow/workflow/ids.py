@@ -49,7 +49,7 @@ def item_name(step: str, id: str | None, variant: str) -> str:
     return f"{step}[{'-'.join(parts)}]" if parts else step
 
 
-class Repeats:
+class RepeatCounter:
     """Tells equal values of one step apart: `a`, `a~2`, `a~3`."""
 
     def __init__(self) -> None:
@@ -60,7 +60,7 @@ class Repeats:
         return _numbered(id, self._seen[id])
 
 
-class Names:
+class ResultIds:
     """The same for results of another step, which arrive in any order.
 
     Equal results have one set of ids, whatever the order. Each id then stays with the parent that

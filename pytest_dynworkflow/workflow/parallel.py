@@ -15,11 +15,11 @@ _MAX_THREADS = 64
 
 
 @dataclass(frozen=True)
-class Branch:
+class ParallelBranch:
     """Where in an item's `parallel` calls the current thread is."""
 
     path: str = ""
-    outer: Branch | None = None
+    outer: ParallelBranch | None = None
     siblings: Sequence[Future[Any]] = ()
     index: int = 0
 
@@ -30,13 +30,13 @@ class Branch:
 
 
 class _Current(threading.local):
-    branch = Branch()
+    branch = ParallelBranch()
 
 
 _current = _Current()
 
 
-def current_branch() -> Branch:
+def current_branch() -> ParallelBranch:
     return _current.branch
 
 
@@ -58,7 +58,7 @@ def parallel(*callables: Callable[[], T]) -> list[T]:
     pool = ThreadPoolExecutor(_MAX_THREADS, "dynworkflow-parallel")
     try:
         for index, given in enumerate(callables):
-            branch = Branch(f"{outer.path}/{index}", outer, futures, index)
+            branch = ParallelBranch(f"{outer.path}/{index}", outer, futures, index)
             futures.append(pool.submit(_run, branch, given))
         wait(futures)
     finally:
@@ -70,7 +70,7 @@ def parallel(*callables: Callable[[], T]) -> list[T]:
     return [future.result() for future in futures]
 
 
-def _run(branch: Branch, given: Callable[[], T]) -> T:
+def _run(branch: ParallelBranch, given: Callable[[], T]) -> T:
     __tracebackhide__ = True
     _current.branch = branch
     return given()

@@ -11,7 +11,7 @@ from typing import Any, TypeVar, overload
 
 from pytest_dynworkflow.model.errors import SetupError
 from pytest_dynworkflow.workflow.reads import note_listing, unwatched
-from pytest_dynworkflow.workflow.scope import current_scope
+from pytest_dynworkflow.workflow.run_context import current_run_context
 from pytest_dynworkflow.workflow.values import adapter
 
 T = TypeVar("T")
@@ -39,7 +39,7 @@ def files(
         raise SetupError(
             'files() takes patterns one by one: files("*.py", "*.md") or files(*globs)'
         )
-    scope = current_scope()
+    scope = current_run_context()
     excluded = [exclude] if isinstance(exclude, str) else exclude
     ref = scope.since or since
     note_listing()
@@ -70,7 +70,7 @@ def changes(file: str | os.PathLike[str], since: str = "HEAD") -> FileChanges:
     """How a file differs from the merge base with `since`, or with `--wf-since` (which wins)."""
     from pytest_dynworkflow.project.changes import changed_lines, diff_since
 
-    scope = current_scope()
+    scope = current_run_context()
     ref, path = scope.since or since, os.fspath(file)
     return FileChanges(
         diff_since(scope.project, ref, path), changed_lines(scope.project, ref, path)
@@ -86,7 +86,7 @@ def param(name: str, default: Any, *, choices: Sequence[Any] = ()) -> Any:
 
     A list is written as `a,b,c` or as JSON, and a dict or a model as JSON.
     """
-    scope = current_scope()
+    scope = current_run_context()
     value = _parsed(name, scope.settings[name], default) if name in scope.settings else default
     if choices and value is not None and value not in choices:
         valid = ", ".join(map(str, choices))

@@ -11,7 +11,7 @@ from typing import Any, NoReturn, TypeVar, overload
 from pytest_dynworkflow.model.errors import Rejected, SetupError
 from pytest_dynworkflow.model.run import StepKind
 from pytest_dynworkflow.workflow.limits import MAX_ITEMS
-from pytest_dynworkflow.workflow.scope import STEP_ATTRIBUTE
+from pytest_dynworkflow.workflow.run_context import STEP_ATTRIBUTE
 from pytest_dynworkflow.workflow.values import to_json
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -10,7 +10,7 @@ from pytest_dynworkflow.engine.ranks import Ranks
 from pytest_dynworkflow.engine.selection import Selection
 from pytest_dynworkflow.journal.store import Journal
 from pytest_dynworkflow.workflow.graph import Graph, StepNode
-from pytest_dynworkflow.workflow.ids import Repeats, listed_ids
+from pytest_dynworkflow.workflow.ids import RepeatCounter, listed_ids
 from pytest_dynworkflow.workflow.values import to_json
 
 seeds = pytest.mark.parametrize("seed", range(5))
@@ -34,7 +34,9 @@ def test_ids_are_unique_safe_and_free_of_order(seed):
     named = []
     for _ in range(2):
         chance.shuffle(values)
-        named.append(dict(zip(map(Repeats().unique, listed_ids(values)), values, strict=True)))
+        named.append(
+            dict(zip(map(RepeatCounter().unique, listed_ids(values)), values, strict=True))
+        )
     assert named[0] == named[1]
     assert len(named[0]) == len(values)
     for id in named[0]:

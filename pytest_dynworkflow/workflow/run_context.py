@@ -15,7 +15,7 @@ STEP_ATTRIBUTE = "__wf__"
 
 
 @dataclass
-class Scope:
+class RunContext:
     root: Path
     settings: dict[str, str] = field(default_factory=dict)
     """From --wf-set."""
@@ -39,8 +39,8 @@ class Scope:
 
 
 # A stack, because pytest can run inside pytest. Module-level calls have no other way to the run.
-scopes: list[Scope] = []
+run_contexts: list[RunContext] = []
 
 
-def current_scope() -> Scope:
-    return scopes[-1] if scopes else Scope(Path.cwd())
+def current_run_context() -> RunContext:
+    return run_contexts[-1] if run_contexts else RunContext(Path.cwd())
