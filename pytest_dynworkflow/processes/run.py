@@ -23,7 +23,7 @@ from pytest_dynworkflow.processes.watchdog import DETACHED
 OUTPUT_LIMIT = 64 * 1024 * 1024
 """Bytes of stdout and stderr together. A process that prints more is ended as a flood."""
 # Of each end of a flood. In full, a thousand floods would fill the disk with their records.
-_FLOOD_KEPT = 64 * 1024
+FLOOD_KEPT = 64 * 1024
 
 Ended = Literal["exit", "timeout", "cancelled", "flood", "stopped"]
 OnLine = Callable[[bytes], bool | None]
@@ -108,8 +108,8 @@ class _Stream:
         return any(self._on_line(line.removesuffix(b"\r")) is True for line in lines)
 
     def drop_middle(self) -> None:
-        if len(self.data) > 2 * _FLOOD_KEPT:
-            self.data[_FLOOD_KEPT:-_FLOOD_KEPT] = b"\n[...]\n"
+        if len(self.data) > 2 * FLOOD_KEPT:
+            self.data[FLOOD_KEPT:-FLOOD_KEPT] = b"\n[...]\n"
 
     def flush(self) -> None:
         if self._on_line is not None and self._line_start < len(self.data):

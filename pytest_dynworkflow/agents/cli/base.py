@@ -27,10 +27,9 @@ from pytest_dynworkflow.agents.warm.mode import Unavailable, WarmMode
 from pytest_dynworkflow.agents.warm.pool import Pool
 from pytest_dynworkflow.model.calls import Failure, Reply, Request
 from pytest_dynworkflow.processes.cancel import Cancel
-from pytest_dynworkflow.processes.run import Finished, run_process
+from pytest_dynworkflow.processes.run import FLOOD_KEPT, Finished, run_process
 
 _OPTIONS = {"sandbox": settings.Key(settings.FLAG, "Limit commands more than the CLI would.")}
-_FLOOD_KEPT = 64 * 1024
 
 FileKind = Literal["output", "usage", "telemetry"]
 
@@ -163,7 +162,7 @@ class CliPreset(ABC):
             with spool, call.cancel.on_set(spool.stop.set):
                 done = run(spool.redirect(argv), cancel=spool.stop)
             if spool.flooded:
-                done = Finished(None, bytes(spool.data[:_FLOOD_KEPT]), done.stderr, "flood")
+                done = Finished(None, bytes(spool.data[:FLOOD_KEPT]), done.stderr, "flood")
             else:
                 done = dataclasses.replace(done, stdout=bytes(spool.data))
         else:
