@@ -19,10 +19,10 @@ from pytest_dynworkflow.cli import context, installation
 from pytest_dynworkflow.journal.store import Journal, count_answers
 from pytest_dynworkflow.model.calls import AgentSpec
 from pytest_dynworkflow.model.errors import WorkflowError
+from pytest_dynworkflow.model.places import RUNS
 from pytest_dynworkflow.project.git import GitFailed, run_git
 from pytest_dynworkflow.pytest_plugin import options
 from pytest_dynworkflow.reports.findings import check_baseline
-from pytest_dynworkflow.reports.history import RUNS
 from pytest_dynworkflow.reports.text import counted, for_terminal
 
 Remark = tuple[Literal["ok", "note", "FIX"], str]

@@ -1,4 +1,7 @@
 """Paths in a project that are needed before anything heavier is imported."""
 
-LANDINGS = ".dynamic-workflows/runs/.landings"
+RUNS = ".dynamic-workflows/runs"
+"""The folder that holds every run folder."""
+
+LANDINGS = f"{RUNS}/.landings"
 """The records for repair and undo."""

@@ -25,7 +25,7 @@ OUTPUT_LIMIT = 64 * 1024 * 1024
 # Of each end of a flood. In full, a thousand floods would fill the disk with their records.
 FLOOD_KEPT = 64 * 1024
 
-Ended = Literal["exit", "timeout", "cancelled", "flood", "stopped"]
+EndReason = Literal["exit", "timeout", "cancelled", "flood", "stopped"]
 OnLine = Callable[[bytes], bool | None]
 """Gets each line without its line break. Returning True stops the process."""
 
@@ -36,7 +36,7 @@ class Finished:
     """None unless the process ended by itself. Negative if a signal ended it."""
     stdout: bytes
     stderr: bytes
-    ended: Ended
+    ended: EndReason
 
 
 class _Child(subprocess.Popen[bytes]):
@@ -132,7 +132,7 @@ def run_process(
         return Finished(None, b"", b"", "cancelled")
     stdout, stderr = streams = _Stream(on_line), _Stream(on_stderr_line)
     deadline = time.monotonic() + timeout
-    ended: Ended | None = None
+    ended: EndReason | None = None
     child = _Child(argv, cwd, env, bufsize=0)
     try:
         with contextlib.closing(pipes.chunks(child, stdin)) as chunks:

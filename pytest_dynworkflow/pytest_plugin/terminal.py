@@ -16,9 +16,9 @@ import pytest
 from pytest_dynworkflow.model.run import Run
 from pytest_dynworkflow.model.secrets import Mask
 from pytest_dynworkflow.reports.code_hosts import github_annotations
-from pytest_dynworkflow.reports.console import live_lines, log_lines, summary_lines
+from pytest_dynworkflow.reports.console import ColouredLine, live_lines, log_lines, summary_lines
 from pytest_dynworkflow.reports.folder import RunFolder
-from pytest_dynworkflow.reports.progress import Pace, snapshot
+from pytest_dynworkflow.reports.progress import RefreshTimer, status_of
 from pytest_dynworkflow.reports.text import for_terminal
 
 # A run that is over in a moment draws nothing.
@@ -44,7 +44,7 @@ class TerminalView:
         self._folders = folders
         self._mask = mask
         self._lock = threading.RLock()
-        self._pace = Pace(0.2)
+        self._refresh = RefreshTimer(0.2)
         self._out: TextIO | None = None
         self._began = False
         self._live = False
@@ -112,9 +112,9 @@ class TerminalView:
         return [run for run in self._runs if run.ended is None]
 
     def _show_frame(self) -> None:
-        if self._pace.due():
-            statuses = [snapshot(run, self._mask) for run in self._unfinished()]
-            self._pace.done()
+        if self._refresh.is_due():
+            with self._refresh.timing():
+                statuses = [status_of(run, self._mask) for run in self._unfinished()]
             with self._lock:
                 if self._out is None:
                     return
@@ -135,7 +135,7 @@ class TerminalView:
         self._wait = min(2 * self._wait, LINE_SECONDS)
         self._due = time.monotonic() + self._wait
         lines = [
-            text for run in self._unfinished() for text in log_lines(snapshot(run, self._mask))
+            text for run in self._unfinished() for text in log_lines(status_of(run, self._mask))
         ]
         with self._lock:
             if lines and not self._paused:
@@ -214,12 +214,12 @@ class TerminalView:
             terminalreporter.write_sep("=", title, None, **_markup(colour))
             lines = list(summary_lines(overview, self._config.option.verbose))
             if folder.problem and folder.problem not in overview.run.notices:
-                lines.append((self._mask(folder.problem), "yellow"))
+                lines.append(ColouredLine(self._mask(folder.problem), "yellow"))
             for name in ("report.md", "report.html"):
                 if folder.wrote(name):
-                    lines.append((f"report: {self._shown(folder.path / name)}", ""))
-            for text, colour in lines:
-                terminalreporter.write_line(for_terminal(text, 4000), **_markup(colour))
+                    lines.append(ColouredLine(f"report: {self._shown(folder.path / name)}"))
+            for line in lines:
+                terminalreporter.write_line(for_terminal(line.text, 4000), **_markup(line.colour))
             if os.environ.get("GITHUB_ACTIONS") == "true":
                 for command in github_annotations(overview):
                     terminalreporter.write_line(command)
@@ -229,7 +229,7 @@ class TerminalView:
         return path.relative_to(start) if path.is_relative_to(start) else path
 
 
-def _markup(colour: str) -> dict[str, bool]:
+def _markup(colour: str | None) -> dict[str, bool]:
     return {colour: True} if colour else {}
 
 

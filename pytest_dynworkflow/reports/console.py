@@ -3,134 +3,207 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from pytest_dynworkflow.reports.overview import Overview
-from pytest_dynworkflow.reports.progress import clock, doing, step_details
-from pytest_dynworkflow.reports.text import clip, duration, one_line
+from pytest_dynworkflow.reports.progress import describe_activity, time_and_cost
+from pytest_dynworkflow.reports.text import clip, duration, join_present, one_line
 from pytest_dynworkflow.reports.totals import Tally
 from pytest_dynworkflow.reports.trails import location_of
 
-Line = tuple[str, str]
-"""The text, and the name of a pytest markup such as `red`, or "" for none."""
-
 BAR_WIDTH = 16
+# A narrower terminal has no room for the bars and the roles.
+WIDE_TERMINAL = 80
 _SEVERITY_COLOURS = {"critical": "red", "high": "red", "medium": "yellow"}
 
 
-def live_lines(status: dict[str, Any], width: int, height: int) -> list[Line]:
-    """The live area of one run, within `width` and `height`."""
-    lines = [(" | ".join([status["workflow"], *clock(status)]), "bold")]
+class ColouredLine(NamedTuple):
+    """One line for the terminal."""
+
+    text: str
+    colour: str | None = None
+    """The name of one of pytest's markups, such as `red` or `bold`."""
+
+
+_BLANK = ColouredLine("")
+
+
+def live_lines(status: dict[str, Any], width: int, height: int) -> list[ColouredLine]:
+    """Return the live area of one run, within `width` and `height`."""
+    lines = [ColouredLine(" | ".join([status["workflow"], *time_and_cost(status)]), "bold")]
     if status["stopped"]:
-        lines.append((f"  stopping: {status['stopped']}", "yellow"))
-    steps = status["steps"]
-    if len(steps) > height // 2:
-        steps = [step for step in steps if step["done"] < step["total"]][: max(1, height // 2)]
+        lines.append(ColouredLine(f"  stopping: {status['stopped']}", "yellow"))
+    lines += _step_lines(status["steps"], width, room=height // 2)
+    lines += _active_lines(status["active"], width, room=height - len(lines))
+    return [ColouredLine(clip(text.rstrip(), width), colour) for text, colour in lines[:height]]
+
+
+def _step_lines(steps: list[dict[str, Any]], width: int, room: int) -> Iterator[ColouredLine]:
+    if len(steps) > room:
+        unfinished = [step for step in steps if step["done"] < step["total"]]
+        steps = unfinished[: max(1, room)]
     name_width = min(24, max((len(step["name"]) for step in steps), default=0))
-    count_width = max((len(f"{step['total']}") for step in steps), default=1)
+    count_width = max((len(str(step["total"])) for step in steps), default=1)
     for step in steps:
-        filled = BAR_WIDTH * step["done"] // max(1, step["total"])
-        bar = f"[{'#' * filled:.<{BAR_WIDTH}}] " if width >= 80 else ""
-        count = f"{step['done']:>{count_width}}/{step['total']:<{count_width}}"
-        cost = [step["cost"]] if step["spent"].cost is not None else []
         name = clip(step["name"], name_width).ljust(name_width)
-        text = f"  {name} {bar}{count}  {', '.join(step_details(step) + cost)}"
-        lines.append((text, "red" if "failed" in step["outcomes"] else ""))
+        bar = ""
+        if width >= WIDE_TERMINAL:
+            filled = BAR_WIDTH * step["done"] // max(1, step["total"])
+            bar = f"[{'#' * filled:.<{BAR_WIDTH}}] "
+        count = f"{step['done']:>{count_width}}/{step['total']:<{count_width}}"
+        details = _step_details(step)
+        if step["spent"].cost is not None:
+            details.append(step["cost"])
+        colour = "red" if "failed" in step["outcomes"] else None
+        yield ColouredLine(f"  {name} {bar}{count}  {', '.join(details)}", colour)
+
+
+def _step_details(step: dict[str, Any]) -> list[str]:
+    outcomes = step["outcomes"]
+    names = ("running", "failed", "partial", "not run", "rejected")
+    details = [f"{outcomes[name]:,} {name}" for name in names if name in outcomes]
+    if step["replayed"]:
+        details.append(f"{step['replayed']:,} replayed")
+    return details
+
+
+def _active_lines(active: list[dict[str, Any]], width: int, room: int) -> Iterator[ColouredLine]:
     # The calls that need attention come first, in case not all of them fit.
-    active = sorted(status["active"], key=lambda row: not row["silent_seconds"])
-    room = height - len(lines)
-    shown = active if len(active) <= room else active[: max(0, room - 1)]
+    shown = sorted(active, key=lambda row: not row["silent_seconds"])
+    if len(shown) > room:
+        shown = shown[: max(0, room - 1)]
     item_width = min(width * 2 // 5, max((len(row["item"]) for row in shown), default=0))
     for row in shown:
-        item = row["item"]
-        if len(item) > item_width:
-            item = item[: item_width // 3] + "…" + item[item_width // 3 + 1 - item_width :]
-        role = row["role"] if width >= 80 else ""
-        what = "  ".join(filter(None, [role, doing(row)]))
+        item = _fit_item_name(row["item"], item_width)
+        activity = describe_activity(row)
+        if width >= WIDE_TERMINAL:
+            activity = join_present("  ", [row["role"], activity])
         mark = "!" if row["silent_seconds"] else " "
-        text = f"  {mark} {item:<{item_width}} {duration(row['seconds']):>7}  {what}"
-        lines.append((text, "yellow" if mark == "!" or row["state"] == "waiting" else "light"))
+        colour = "yellow" if _needs_attention(row) else "light"
+        yield ColouredLine(f"  {mark} {item} {duration(row['seconds']):>7}  {activity}", colour)
     if len(shown) < len(active):
-        lines.append((f"    and {len(active) - len(shown)} more", "light"))
-    return [(clip(text.rstrip(), width), colour) for text, colour in lines[:height]]
+        yield ColouredLine(f"    and {len(active) - len(shown)} more", "light")
+
+
+def _fit_item_name(name: str, width: int) -> str:
+    """Pad a name to `width`, or cut out its middle: the step is in front, the file at the end."""
+    if len(name) <= width:
+        return name.ljust(width)
+    head = width // 3
+    tail = width - head - 1
+    return name[:head] + "…" + name[-tail:]
+
+
+def _needs_attention(row: dict[str, Any]) -> bool:
+    return bool(row["silent_seconds"]) or row["state"] == "waiting"
 
 
 def log_lines(status: dict[str, Any]) -> list[str]:
-    """One line of progress for a log, and one for each of the few calls worth a word."""
+    """Return a line of progress for a log, and one for each of a few notable calls."""
     steps = []
     for step in status["steps"]:
-        details = ", ".join(step_details(step))
-        if step["total"]:
-            count = f"{step['name']} {step['done']}/{step['total']}"
-            steps.append(f"{count} ({details})" if details else count)
-    lines = [" | ".join([status["workflow"], *steps, *clock(status)])]
-    notable = [
-        row
-        for row in status["active"]
-        if row["silent_seconds"] or row["state"] == "waiting" or row["progress"]
-    ]
-    return lines + [f"  {r['item']} {duration(r['seconds'])}: {doing(r)}" for r in notable[:3]]
+        if not step["total"]:
+            continue
+        text = f"{step['name']} {step['done']}/{step['total']}"
+        if details := _step_details(step):
+            text += f" ({', '.join(details)})"
+        steps.append(text)
+    lines = [" | ".join([status["workflow"], *steps, *time_and_cost(status)])]
+    notable = [row for row in status["active"] if _needs_attention(row) or row["progress"]]
+    for row in notable[:3]:
+        lines.append(f"  {row['item']} {duration(row['seconds'])}: {describe_activity(row)}")
+    return lines
 
 
-def _colour(tally: Tally) -> str:
+def summary_lines(overview: Overview, verbosity: int) -> Iterator[ColouredLine]:
+    """Yield the summary of a finished run: coverage, spend, failures, findings and notes."""
+    if verbosity < 0:
+        examples = 1
+        findings = 0
+    elif verbosity == 0:
+        examples = 3
+        findings = 10
+    else:
+        examples = 20
+        findings = 100
+    for text, tally in zip(overview.coverage, overview.totals.steps.values(), strict=True):
+        yield ColouredLine(text, _coverage_colour(tally))
+    yield ColouredLine(overview.totals.whole.spending)
+    yield from _failure_lines(overview, examples)
+    yield from _finding_lines(overview, findings)
+    yield from _metric_lines(overview, 3 * examples)
+    yield from _note_lines(overview, examples, verbose=verbosity > 0)
+    yield _BLANK
+    if overview.resume:
+        yield ColouredLine(f"continue with: {overview.resume}", "cyan")
+
+
+def _coverage_colour(tally: Tally) -> str | None:
+    if not tally.total:
+        return None
     if tally.outcomes["failed"]:
         return "red"
-    return "" if not tally.total else "green" if tally.checked == tally.total else "yellow"
+    if tally.checked < tally.total:
+        return "yellow"
+    return "green"
 
 
-def summary_lines(overview: Overview, verbosity: int) -> Iterator[Line]:
-    """Coverage and spend, failures, findings, and what else the reader should know."""
-    examples = 1 if verbosity < 0 else 3 if verbosity == 0 else 20
-    for text, tally in zip(overview.coverage, overview.totals.steps.values(), strict=True):
-        yield text, _colour(tally)
-    yield overview.totals.whole.spending, ""
+def _failure_lines(overview: Overview, examples: int) -> Iterator[ColouredLine]:
     for title, items in overview.failures:
-        yield "", ""
-        yield title, "red"
+        yield _BLANK
+        yield ColouredLine(title, "red")
         last_reason = None
         for item in items[:examples]:
             if item.reason != last_reason:
-                yield f"  {one_line(item.reason, 300)}", ""
+                yield ColouredLine(f"  {one_line(item.reason, 300)}")
             last_reason = item.reason
-            yield f"    {overview.rerun(item)}", "cyan"
+            yield ColouredLine(f"    {overview.rerun(item)}", "cyan")
         if len(items) > examples:
-            yield f"  and {len(items) - examples:,} more", ""
-    if line := overview.findings_line:
-        yield "", ""
-        yield line, "bold"
-        new = [finding for finding in overview.findings if not finding.accepted]
-        shown = new[: 0 if verbosity < 0 else 10 if verbosity == 0 else 100]
-        for finding in shown:
-            place, title = one_line(location_of(finding), 200), one_line(finding.title, 160)
-            colour = _SEVERITY_COLOURS.get(finding.severity, "")
-            yield f"  {finding.severity:<8} {place}  {title}", colour
-        if shown and len(new) > len(shown):
-            yield f"  and {len(new) - len(shown):,} more in the report", ""
-    yield from _metrics(overview, examples)
-    if overview.notes:
-        yield "", ""
-    for note in overview.notes[:50]:
-        yield note.text, "yellow" if note.warning else ""
-        if note.entries and (note.warning or verbosity > 0):
-            yield from ((f"  {entry}", "") for entry in note.entries[:examples])
-            if note.total > examples:
-                yield f"  and {note.total - examples:,} more", ""
-    yield "", ""
-    if overview.resume:
-        yield f"continue with: {overview.resume}", "cyan"
+            yield ColouredLine(f"  and {len(items) - examples:,} more")
 
 
-def _metrics(overview: Overview, examples: int) -> Iterator[Line]:
-    values: dict[str, list[str]] = {}
+def _finding_lines(overview: Overview, limit: int) -> Iterator[ColouredLine]:
+    heading = overview.findings_line
+    if heading is None:
+        return
+    yield _BLANK
+    yield ColouredLine(heading, "bold")
+    new = [finding for finding in overview.findings if not finding.accepted]
+    for finding in new[:limit]:
+        location = one_line(location_of(finding), 200)
+        text = f"  {finding.severity:<8} {location}  {one_line(finding.title, 160)}"
+        yield ColouredLine(text, _SEVERITY_COLOURS.get(finding.severity))
+    if 0 < limit < len(new):
+        yield ColouredLine(f"  and {len(new) - limit:,} more in the report")
+
+
+def _metric_lines(overview: Overview, limit: int) -> Iterator[ColouredLine]:
+    by_title: dict[str, list[str]] = {}
     for item in overview.run.items.values():
         for section in item.sections:
-            if section.kind == "metric" and section.value is not None:
-                state = "partial" if item.missing else item.status
-                remark = "" if state == "passed" else f" ({state})"
-                value = f"{section.value:,.10g} {one_line(section.text, 20)}".rstrip() + remark
-                values.setdefault(one_line(section.title, 80), []).append(value)
-    if values:
-        yield "", ""
-    for title, series in list(values.items())[: 3 * examples]:
-        shown = series if len(series) <= 6 else [*series[:2], "…", *series[-3:]]
-        yield f"{title}: {', '.join(shown)}", ""
+            if section.kind != "metric" or section.value is None:
+                continue
+            value = f"{section.value:,.10g} {one_line(section.text, 20)}".rstrip()
+            if item.missing:
+                value += " (partial)"
+            elif item.status != "passed":
+                value += f" ({item.status})"
+            by_title.setdefault(one_line(section.title, 80), []).append(value)
+    if by_title:
+        yield _BLANK
+    for title, values in list(by_title.items())[:limit]:
+        if len(values) > 6:
+            values = [*values[:2], "…", *values[-3:]]
+        yield ColouredLine(f"{title}: {', '.join(values)}")
+
+
+def _note_lines(overview: Overview, examples: int, *, verbose: bool) -> Iterator[ColouredLine]:
+    if overview.notes:
+        yield _BLANK
+    for note in overview.notes[:50]:
+        yield ColouredLine(note.text, "yellow" if note.warning else None)
+        if note.warning or verbose:
+            for entry in note.entries[:examples]:
+                yield ColouredLine(f"  {entry}")
+            if note.total > examples:
+                yield ColouredLine(f"  and {note.total - examples:,} more")

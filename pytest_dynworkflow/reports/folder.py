@@ -14,6 +14,7 @@ from typing import BinaryIO
 
 from pytest_dynworkflow.model.calls import Reply
 from pytest_dynworkflow.model.digests import digest
+from pytest_dynworkflow.model.places import RUNS
 from pytest_dynworkflow.model.run import Attempt, CallRecord, CommandRecord, ItemRecord, Run
 from pytest_dynworkflow.model.secrets import Mask
 from pytest_dynworkflow.reports import history
@@ -22,7 +23,7 @@ from pytest_dynworkflow.reports.markdown import render_markdown
 from pytest_dynworkflow.reports.overview import Overview
 from pytest_dynworkflow.reports.page import render_page
 from pytest_dynworkflow.reports.patches import write_patch
-from pytest_dynworkflow.reports.progress import Pace, counts_of, snapshot
+from pytest_dynworkflow.reports.progress import RefreshTimer, counts_of, status_of
 from pytest_dynworkflow.reports.records import (
     FORMAT_VERSION,
     masked_header,
@@ -60,7 +61,7 @@ class RunFolder:
         self._mask = mask
         self._lock: sqlite3.Connection | None = None
         self._events: BinaryIO | None = None
-        self._pace = Pace(0.9)
+        self._refresh = RefreshTimer(0.9)
         self._commands = itertools.count(1)
         self._previewed = 0
         self._usable = False
@@ -68,7 +69,7 @@ class RunFolder:
         self.problem = ""
         self.overview: Overview | None = None
         """The finished run with its secrets masked. Set by `finish`."""
-        runs, stem = Path(run.root) / history.RUNS, PurePosixPath(run.workflow).stem
+        runs, stem = Path(run.root) / RUNS, PurePosixPath(run.workflow).stem
         self.path = runs / stem
         try:
             self.path, self._lock = history.claim(runs, stem)
@@ -166,9 +167,9 @@ class RunFolder:
                 history.prune(self.path)
 
     def heartbeat(self) -> None:
-        if self.overview is None and self._pace.due():
-            self._write_status()
-            self._pace.done()
+        if self.overview is None and self._refresh.is_due():
+            with self._refresh.timing():
+                self._write_status()
 
     def finish(self) -> None:
         """Write every report, and free the folder. `Run.ended` is set here if it is not yet."""
@@ -246,7 +247,7 @@ class RunFolder:
             self._run.notices.append(self.problem)
 
     def _write_status(self, totals: Totals | None = None) -> None:
-        status = snapshot(self._run, self._mask, totals) | {"pid": os.getpid()}
+        status = status_of(self._run, self._mask, totals) | {"pid": os.getpid()}
         status = without_secrets(status, self._mask)[0]
         self._replace("status.json", lambda: [to_bytes(to_readable_json(status))])
 

@@ -14,7 +14,6 @@ from pathlib import Path
 from pytest_dynworkflow.model.edits import LANDED
 from pytest_dynworkflow.project.hiding import hide_from_git
 
-RUNS = Path(".dynamic-workflows", "runs")
 HISTORY = ".history"
 KEPT_RUNS = 10
 KEPT_PATCH_BYTES = 200_000_000

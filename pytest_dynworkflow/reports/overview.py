@@ -89,10 +89,10 @@ class Overview:
         return [one_line(f"{', '.join(names)}: {agent}", 300) for agent, names in roles.items()]
 
     @property
-    def findings_line(self) -> str:
+    def findings_line(self) -> str | None:
         """Empty for a workflow that does not deal in findings."""
         if not self.trails and not reports_findings(self.run):
-            return ""
+            return None
         fates = Counter(trail.fate for trail in self.trails)
         severities = Counter(f.severity for f in self.findings if not f.accepted)
         noun = "new finding" if fates["accepted"] else "finding"

@@ -95,7 +95,7 @@ class _Page:
                 for title, failed in overview.failures
             ],
             "resume": overview.resume,
-            "findingsLine": overview.findings_line,
+            "findingsLine": overview.findings_line or "",
             "fates": {"new": "reported"} | FATES,
             "findingsTotal": len(overview.trails),
             "findings": self._findings(),
@@ -252,7 +252,11 @@ def _escape(text: str) -> str:
 def render_page(overview: Overview, folder: Path, mask: Mask) -> Iterator[bytes]:
     script = "".join((ASSETS / name).read_text(encoding="utf-8") for name in SCRIPTS)
     plain = [overview.headline, *overview.coverage, overview.totals.whole.spending]
-    plain += [*overview.agents, overview.findings_line, *(n.text for n in overview.notes[:50])]
+    plain += [
+        *overview.agents,
+        overview.findings_line or "",
+        *(n.text for n in overview.notes[:50]),
+    ]
     slots = {
         "title": _escape(f"{overview.run.workflow} {overview.headline}"),
         "plain": _escape("\n".join(filter(None, plain))),

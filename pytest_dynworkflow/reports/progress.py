@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from pytest_dynworkflow.model.run import CallRecord, ItemRecord, Run
@@ -17,22 +19,27 @@ LISTED_ACTIVE = 100
 LISTED_FAILURES = 20
 
 
-class Pace:
-    """Lets a job run every `interval`, or less often if it would take over 5% of the time."""
+class RefreshTimer:
+    """Spaces out a display's refreshes: one per `interval`, or fewer if they are slow.
+
+    Refreshing never takes more than 5% of the time, however large the run is.
+    """
 
     def __init__(self, interval: float) -> None:
         self._interval = interval
         self._next = 0.0
-        self._began = 0.0
 
-    def due(self) -> bool:
-        if time.monotonic() < self._next:
-            return False
-        self._began = time.thread_time()
-        return True
+    def is_due(self) -> bool:
+        """Return whether it is time for the next refresh."""
+        return time.monotonic() >= self._next
 
-    def done(self) -> None:
-        self._next = time.monotonic() + max(self._interval, 20 * (time.thread_time() - self._began))
+    @contextmanager
+    def timing(self) -> Iterator[None]:
+        """Measure the refresh inside the block, and set the time of the next one."""
+        began = time.thread_time()
+        yield
+        took = time.thread_time() - began
+        self._next = time.monotonic() + max(self._interval, 20 * took)
 
 
 def counts_of(tally: Tally) -> dict[str, Any]:
@@ -51,7 +58,7 @@ def counts_of(tally: Tally) -> dict[str, Any]:
     }
 
 
-def snapshot(run: Run, mask: Mask, totals: Totals | None = None) -> dict[str, Any]:
+def status_of(run: Run, mask: Mask, totals: Totals | None = None) -> dict[str, Any]:
     """Safe to call while the run is changing."""
     now = run.ended or time.time()
     totals = totals or totals_of(run)
@@ -129,7 +136,7 @@ def step_details(step: dict[str, Any]) -> list[str]:
     return [*parts, *([f"{step['replayed']:,} replayed"] if step["replayed"] else [])]
 
 
-def clock(status: dict[str, Any]) -> list[str]:
+def time_and_cost(status: dict[str, Any]) -> list[str]:
     """Time so far, time left and spend."""
     parts = [duration(status["updated"] - status["started"])]
     if status["seconds_left"]:
@@ -139,7 +146,7 @@ def clock(status: dict[str, Any]) -> list[str]:
     return [*parts, *filter(None, [status["totals"]["cost"]])]
 
 
-def doing(row: dict[str, Any]) -> str:
+def describe_activity(row: dict[str, Any]) -> str:
     """What a row of `active` is busy with."""
     parts = [row["activity"], row["progress"]]
     if row["state"] == "waiting":

@@ -6,8 +6,9 @@ import json
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from pytest_dynworkflow.reports.history import HISTORY, RUNS, is_live
-from pytest_dynworkflow.reports.progress import clock, doing
+from pytest_dynworkflow.model.places import RUNS
+from pytest_dynworkflow.reports.history import HISTORY, is_live
+from pytest_dynworkflow.reports.progress import describe_activity, time_and_cost
 from pytest_dynworkflow.reports.records import FORMAT_VERSION
 from pytest_dynworkflow.reports.text import duration, for_terminal
 
@@ -76,7 +77,7 @@ def format_status(status: dict[str, Any] | list[dict[str, Any]]) -> str:
         "dead": "dead (its process ended before the run did)",
         "finished": f"finished, {status['verdict']} (exit code {status['exit_code']})",
     }[status["state"]]
-    lines = [f"{status['workflow']}: {state}; {', '.join(clock(status))}"]
+    lines = [f"{status['workflow']}: {state}; {', '.join(time_and_cost(status))}"]
     lines += [f"  {step['name']}: {step['coverage']}" for step in status["steps"]]
     lines.append(f"  {status['totals']['spending']}")
     if status["selection"]:
@@ -84,7 +85,7 @@ def format_status(status: dict[str, Any] | list[dict[str, Any]]) -> str:
     if status["stopped"]:
         lines.append(f"  stopped early: {status['stopped']}")
     for row in status["active"][:20]:
-        parts = [row["item"], row["role"], duration(row["seconds"]), doing(row)]
+        parts = [row["item"], row["role"], duration(row["seconds"]), describe_activity(row)]
         lines.append("  now: " + "  ".join(filter(None, parts)))
     lines += [f"  failed: {row['item']}: {row['reason']}" for row in status["failures"]]
     if status["state"] == "dead":

@@ -67,3 +67,8 @@ def duration(seconds: float) -> str:
 def command_line(argv: Sequence[str]) -> str:
     """Ready to paste into this platform's shell."""
     return subprocess.list2cmdline(argv) if os.name == "nt" else shlex.join(argv)
+
+
+def join_present(separator: str, parts: list[str | None]) -> str:
+    """Join the parts that are neither None nor empty."""
+    return separator.join(part for part in parts if part)

@@ -15,7 +15,7 @@ import pytest
 from pytest_dynworkflow.model.run import CallRecord
 from pytest_dynworkflow.pytest_plugin import terminal
 from pytest_dynworkflow.reports.console import live_lines, log_lines
-from pytest_dynworkflow.reports.progress import snapshot
+from pytest_dynworkflow.reports.progress import status_of
 from tests.reports.samples import Sample
 
 REVIEW = """
@@ -184,7 +184,7 @@ def test_silent_and_waiting_calls_stand_out_and_everything_fits(tmp_path):
     call.heard, call.activity = now - 200, "Read \x1b[2Ja.py"
     first = next(iter(sample.run.items.values())).calls[0]
     first.state, first.activity, first.started = "waiting", "rate limit", now - 400
-    status = snapshot(sample.run, sample.mask)
+    status = status_of(sample.run, sample.mask)
     lines = [text for text, _ in live_lines(status, 120, 8)]
     assert re.fullmatch(r"  ! review.*39.py\] +5m \d+s  reviewer  silent for 3m.*a.py", lines[2])
     assert lines[3].endswith("waiting: rate limit") and lines[-1].endswith("and 35 more")
