@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from pytest_dynworkflow.agents.settings import without_repeats
+from pytest_dynworkflow.agents.json_input import without_repeats
 
 DEPTH_LIMIT = 100
 BRACKET_LIMIT = 1_000_000

@@ -14,8 +14,8 @@ from pathlib import Path
 from pytest_dynworkflow.agents import catalog, config, environment
 from pytest_dynworkflow.agents.command_line import as_argv, command_for, prints
 from pytest_dynworkflow.agents.default_models import default_models
+from pytest_dynworkflow.agents.json_input import choices_after
 from pytest_dynworkflow.agents.prices import has_price
-from pytest_dynworkflow.agents.settings import choices_after
 from pytest_dynworkflow.model.calls import AgentInfo, AgentSpec
 from pytest_dynworkflow.model.digests import digest
 from pytest_dynworkflow.model.errors import SetupError
@@ -95,7 +95,7 @@ class Roster:
             known = dict.fromkeys([*self.entries, *catalog.preset_names()])
             hint = choices_after(name, [each for each in known if each != "command"], "agents")
             raise SetupError(f"unknown agent {name!r}; {hint}. Add others to {self.file}")
-        return config.agent_from(name.lower(), name, self.root, f"the agent {name!r}")
+        return config.preset_agent(name, self.root)
 
     def _first_on_path(self, role: str) -> str:
         if self._found_on_path is None:
@@ -156,10 +156,8 @@ def _named_binary(preset: str) -> str | None:
 def _with_variables(spec: AgentSpec) -> AgentSpec:
     """WF_TIMEOUT_MS and WF_COPILOT_BIN are set for one run, so they win over the file."""
     if timeout := os.environ.get("WF_TIMEOUT_MS", "").strip():
-        if not config.MILLISECONDS.accepts(timeout):
-            expected = config.MILLISECONDS.expected
-            raise SetupError(f"WF_TIMEOUT_MS must be {expected}, not {timeout!r}")
-        spec = dataclasses.replace(spec, timeout=int(timeout) / 1000)
+        seconds = config.timeout_from_variable("WF_TIMEOUT_MS", timeout)
+        spec = dataclasses.replace(spec, timeout=seconds)
     return dataclasses.replace(spec, binary=_named_binary(spec.preset) or spec.binary)
 
 

@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 from pytest_dynworkflow.agents.config import DEFAULT_FILE
-from pytest_dynworkflow.agents.settings import choices_after
+from pytest_dynworkflow.agents.json_input import choices_after
 from pytest_dynworkflow.cli import context, installation
 from pytest_dynworkflow.model.errors import SetupError
 from pytest_dynworkflow.pytest_plugin import options

@@ -1,14 +1,17 @@
 import json
 import random
 import re
+import subprocess
+import sys
 from importlib.resources import files
 from pathlib import Path
 
 import jsonschema
 import pytest
 
-from pytest_dynworkflow.agents import config
+from pytest_dynworkflow.agents.config import preset_agent
 from pytest_dynworkflow.agents.roster import Roster
+from pytest_dynworkflow.agents.settings import AgentEntry, AgentsFile
 from pytest_dynworkflow.model.calls import AgentSpec
 from pytest_dynworkflow.model.errors import SetupError
 
@@ -42,7 +45,7 @@ MANUAL = Path(__file__).parents[2] / "docs/agents.md"
 
 
 def test_every_key_reaches_the_spec(load, root):
-    assert EVERY_KEY.keys() == config.KEYS.keys()
+    assert list(EVERY_KEY) == [field.alias for field in AgentEntry.model_fields.values()]
     assert load({"all": EVERY_KEY}).entries["all"] == AgentSpec(
         name="all",
         preset="claude",
@@ -138,6 +141,39 @@ def test_a_bad_file_names_the_cause(load, data, message):
         load(data)
 
 
+def test_the_first_mistake_in_the_file_is_the_one_reported(load):
+    with pytest.raises(SetupError, match=r"agents\.a\.warm must be"):
+        load({"a": {"warm": 1, "modle": "m", "model": 2}, "b": 3})
+
+
+def test_options_keep_their_spelling_because_it_is_part_of_the_identity(load):
+    api = {"temperature": 1, "maxTokens": 5.0, "baseUrl": None, "comment": "a note"}
+    fake = {"rules": [{"answer": None, "role": None, "retryAfter": 1}]}
+    entries = load(
+        {"a": {"preset": "api", "options": api}, "f": {"preset": "fake", "options": fake}}
+    ).entries
+    assert json.dumps([spec.options for spec in entries.values()], sort_keys=True) == (
+        '[{"maxTokens": 5.0, "temperature": 1}, {"rules": [{"answer": null, "retryAfter": 1}]}]'
+    )
+
+
+@pytest.mark.parametrize("preset", ["claude", "api", "fake"])
+def test_a_presets_name_means_the_same_with_and_without_an_entry(load, root, preset):
+    assert preset_agent(preset.upper(), root) == load({preset: preset}).entries[preset]
+
+
+def test_without_a_file_pydantic_is_not_imported(root):
+    code = """if True:
+        import pathlib, sys
+        from pytest_dynworkflow.agents import catalog, roster
+        roster.identity(roster.Roster.load(pathlib.Path.cwd(), override="fake").resolve("any"))
+        for name in catalog.BUILT_IN:
+            catalog.traits_of(name)
+        assert "pydantic" not in sys.modules
+    """
+    subprocess.run([sys.executable, "-c", code], cwd=root, check=True)
+
+
 def test_a_file_that_was_asked_for_must_exist(root):
     with pytest.raises(SetupError, match="cannot be read"):
         Roster.load(root, Path("other.json"))
@@ -151,13 +187,15 @@ def test_an_error_shows_no_value_of_a_variable(load):
 
 def test_the_published_schema_is_current():
     published = files("pytest_dynworkflow.agents").joinpath("agents.schema.json").read_bytes()
-    assert json.loads(published) == config.file_schema(), "python -m " + config.__name__
-    jsonschema.validate(FILE, config.file_schema())
+    assert json.loads(published) == AgentsFile.published_schema(), (
+        "python -m " + AgentsFile.__module__
+    )
+    jsonschema.validate(FILE, AgentsFile.published_schema())
 
 
 def test_the_manual_has_every_key_and_its_examples_load(load):
     manual = MANUAL.read_text(encoding="utf-8")
-    assert [key for key in config.KEYS if f"`{key}`" not in manual] == []
+    assert [key for key in EVERY_KEY if f"`{key}`" not in manual] == []
     examples = re.findall(r"```json\n(.*?)```", manual, re.S)
     assert len(examples) >= 4
     for example in examples:
@@ -166,7 +204,7 @@ def test_the_manual_has_every_key_and_its_examples_load(load):
 
 def test_odd_values_are_refused_clearly_or_fit_the_published_schema(load):
     rng = random.Random(7)
-    validator = jsonschema.Draft7Validator(config.file_schema())
+    validator = jsonschema.Draft7Validator(AgentsFile.published_schema())
     values = [*EVERY_KEY.values(), "", " ", "\ud800", "api", "fake", -1, 1e308, 10**400]
     values += [float("nan"), [], [[]], [None], {}, {"=": ""}, {"rules": [3]}, {"baseUrl": 1}]
     loaded = 0

@@ -14,7 +14,6 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any, ClassVar, Literal, get_args
 
-from pytest_dynworkflow.agents import settings
 from pytest_dynworkflow.agents.cli.call import Call, Launch, Unsafe
 from pytest_dynworkflow.agents.cli.confinement import sandbox_command
 from pytest_dynworkflow.agents.cli.failures import refuses_schema
@@ -28,8 +27,6 @@ from pytest_dynworkflow.agents.warm.pool import Pool
 from pytest_dynworkflow.model.calls import Failure, Reply, Request
 from pytest_dynworkflow.processes.cancel import Cancel
 from pytest_dynworkflow.processes.run import FLOOD_KEPT, Finished, run_process
-
-_OPTIONS = {"sandbox": settings.Key(settings.FLAG, "Limit commands more than the CLI would.")}
 
 FileKind = Literal["output", "usage", "telemetry"]
 
@@ -50,7 +47,9 @@ class CliPreset(ABC):
 
     @staticmethod
     def check_options(options: dict[str, Any], where: str) -> dict[str, Any]:
-        return settings.checked(options, _OPTIONS, where)
+        from pytest_dynworkflow.agents.settings import CliOptions
+
+        return CliOptions.from_json(options, where).as_written()
 
     @abstractmethod
     def launch(self, call: Call) -> Launch:

@@ -7,10 +7,8 @@ import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from pytest_dynworkflow.agents import settings
 from pytest_dynworkflow.agents.preset import OnActivity, Traits
 from pytest_dynworkflow.agents.schema_forms import with_schema
-from pytest_dynworkflow.agents.settings import Key
 from pytest_dynworkflow.model.calls import AgentSpec, Failure, Reply, Request
 from pytest_dynworkflow.model.errors import SetupError
 from pytest_dynworkflow.processes.cancel import Cancel
@@ -22,13 +20,6 @@ if TYPE_CHECKING:
 
 INPUT_LIMIT = 8 * 1024 * 1024
 """Bytes of input files in one call: more than any model's context."""
-
-_OPTIONS = {
-    "baseUrl": Key(settings.TEXT, "An OpenAI-style server, such as http://localhost:11434/v1."),
-    "apiKeyEnv": Key(settings.TEXT, "The variable that holds the key."),
-    "maxTokens": Key(settings.NUMBER, "The longest answer, in tokens."),
-    "temperature": Key(settings.NUMBER, "The sampling temperature."),
-}
 
 
 class Api:
@@ -47,10 +38,12 @@ class Api:
 
     @staticmethod
     def check_options(options: dict[str, Any], where: str) -> dict[str, Any]:
-        given = settings.checked(options, _OPTIONS, where)
-        if not given.get("baseUrl", "http://").startswith(("http://", "https://")):
+        from pytest_dynworkflow.agents.settings import ApiOptions
+
+        given = ApiOptions.from_json(options, where)
+        if given.base_url and not given.base_url.startswith(("http://", "https://")):
             raise SetupError(f"{where}.baseUrl must start with http:// or https://")
-        return given
+        return given.as_written()
 
     @classmethod
     def check_agent(cls, spec: AgentSpec) -> None:

@@ -4,36 +4,12 @@ from __future__ import annotations
 
 import json
 from pathlib import Path
-from typing import Any, ClassVar, get_args
+from typing import Any, ClassVar
 
-from pytest_dynworkflow.agents import settings
 from pytest_dynworkflow.agents.preset import OnActivity, Traits
 from pytest_dynworkflow.agents.sample_values import NoSample, Sampler
-from pytest_dynworkflow.agents.settings import Key, Kind
-from pytest_dynworkflow.model.calls import Cause, Failure, Reply, Request
+from pytest_dynworkflow.model.calls import Failure, Reply, Request
 from pytest_dynworkflow.processes.cancel import Cancel
-
-_FILES = Kind(
-    "an object of paths, each with its new text or with null to delete it",
-    lambda value: (
-        isinstance(value, dict)
-        and all(map(settings.is_text, value))
-        and all(text is None or settings.is_word(text) for text in value.values())
-    ),
-    {"type": "object"},
-)
-_OPTIONS = {
-    "answers": Key(settings.OBJECT, "The answer of each role."),
-    "rules": Key(settings.list_of(settings.OBJECT), "The first rule that fits a call decides."),
-}
-_RULE = {
-    "role": Key(settings.TEXT, "Fits calls of this role."),
-    "when": Key(settings.TEXT, "Fits prompts that hold this text."),
-    "answer": Key(settings.ANYTHING, "The answer."),
-    "write": Key(_FILES, "Edits, made if the call may write."),
-    "fail": Key(settings.one_of(*get_args(Cause)), "The cause to fail with."),
-    "retryAfter": Key(settings.NUMBER, "Seconds to ask for with the failure."),
-}
 
 
 class Fake:
@@ -41,11 +17,14 @@ class Fake:
 
     @staticmethod
     def check_options(options: dict[str, Any], where: str) -> dict[str, Any]:
-        given = settings.checked(options, _OPTIONS, where)
-        rules = enumerate(given.get("rules", []))
-        return given | {
-            "rules": [settings.checked(rule, _RULE, f"{where}.rules[{n}]") for n, rule in rules]
-        }
+        from pytest_dynworkflow.agents.settings import FakeOptions, FakeRule
+
+        given = FakeOptions.from_json(options, where)
+        rules = [
+            FakeRule.from_json(rule, f"{where}.rules[{index}]").as_written()
+            for index, rule in enumerate(given.rules)
+        ]
+        return given.as_written() | {"rules": rules}
 
     def run(
         self, request: Request, env: dict[str, str], cancel: Cancel, on_activity: OnActivity
