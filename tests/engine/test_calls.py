@@ -1,5 +1,6 @@
 """Attempts, budgets, back-off and the end of calls."""
 
+import itertools
 import json
 import os
 import signal
@@ -7,7 +8,13 @@ import signal
 import psutil
 import pytest
 
-from tests.support.projects import FORKED, both_modes, every_mode, wait_for
+from tests.support.projects import (
+    every_mode,
+    is_alive,
+    one_at_a_time,
+    wait_for,
+    with_workers,
+)
 
 MANY = """
     @each(n=range(12))
@@ -55,13 +62,13 @@ def test_a_bad_answer_goes_back_a_bounded_number_of_times(sandbox):
 
 
 @every_mode
-def test_the_call_cap_is_exact_and_the_next_run_continues(sandbox, mode):
+def test_the_call_cap_is_exact_and_the_next_run_continues(sandbox):
     sandbox.workflow(MANY)
-    result = sandbox.run(*mode, "--wf-max-calls=5")
+    result = sandbox.run("--wf-max-calls=5")
     assert (result.ret, sandbox.new_calls()) == (2, 5)
     assert list(sandbox.statuses().values()).count("not run") == 7
     assert sandbox.statuses()["gate"] == "partial"
-    assert (sandbox.run(*mode, "--wf-max-calls=7").ret, sandbox.new_calls()) == (0, 7)
+    assert (sandbox.run("--wf-max-calls=7").ret, sandbox.new_calls()) == (0, 7)
 
 
 def test_a_step_cannot_swallow_a_budget_stop(sandbox):
@@ -76,62 +83,76 @@ def test_a_step_cannot_swallow_a_budget_stop(sandbox):
     assert sandbox.run("--wf-max-calls=0").ret == 2
 
 
+@every_mode
 def test_concurrency_holds_across_workers_and_parallel(sandbox):
-    sandbox.workflow("""
+    log = sandbox.flag("log")
+    prompt = f"append {log} +1\nawait-lines {log} 2\nappend {log} -1\nsay ok"
+    sandbox.workflow(f"""
         @each(n=range(4))
         def ask(n, agent):
-            parallel(*[lambda: agent("a", f"say {n}")] * 3)
+            parallel(*[lambda: agent("a", {prompt!r})] * 3)
     """)
-    assert sandbox.run(*FORKED, "--wf-concurrency=2").ret == 0
-    calls = [call for item in sandbox.items().values() for call in item["calls"]]
-    spans = [(a["started"], a["started"] + a["seconds"]) for c in calls for a in c["attempts"]]
-    assert len(spans) == 12
-    assert max(sum(s <= start + 0.002 < e for s, e in spans) for start, _ in spans) == 2
+    assert (sandbox.run("--wf-concurrency=2").ret, sandbox.new_calls()) == (0, 12)
+    changes = map(int, log.read_text(encoding="utf-8").split())
+    assert max(itertools.accumulate(changes)) == 2
 
 
-@both_modes
+@every_mode
 def test_a_quota_wall_stops_calls_at_once(sandbox, mode):
     sandbox.workflow(MANY)
-    result = sandbox.run(*mode, "--wf-set=order=complain Error: quota exceeded")
+    result = sandbox.run("--wf-set=order=complain Error: quota exceeded")
     assert result.ret == 2
     assert sandbox.new_calls() <= (3 if mode else 1)
     assert set(sandbox.statuses().values()) == {"not run", "partial"}
     result.stdout.fnmatch_lines(["*default stopped (quota)*"])
 
 
+@every_mode
 def test_a_fallback_takes_over_and_its_answers_replay(sandbox):
     spent = {"preset": "fake", "options": {"rules": [{"fail": "quota"}]}, "fallback": "spare"}
     sandbox.agents(default=spent, spare={"command": sandbox.command})
     sandbox.workflow(MANY)
-    result = sandbox.run(*FORKED)
+    result = sandbox.run()
     assert (result.ret, sandbox.new_calls()) == (0, 12)
     result.stdout.fnmatch_lines(["*spare took over*"])
     assert (sandbox.run().ret, sandbox.new_calls()) == (0, 0)
 
 
+# No answer comes before the first refusal. The time that an answer takes only gives a run that
+# does not slow down the chance to be refused again.
+TWO_AT_A_TIME = """
+import fcntl, pathlib, sys, time
+
+folder = pathlib.Path(__file__).parent
+with open(folder / "calls.jsonl", "a") as log:
+    print('""', file=log)
+for slot in "ab":
+    held = open(folder / f"slot-{slot}", "w")
+    try:
+        fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        continue
+    while not (folder / "refused").exists():
+        time.sleep(0.01)
+    time.sleep(0.15)
+    print("ok")
+    sys.exit()
+(folder / "refused").touch()
+sys.exit("429 Too Many Requests: rate limit exceeded")
+"""
+
+
+@with_workers
 def test_a_rate_limit_slows_the_whole_run(sandbox):
     script = sandbox.outside / "limited.py"
-    script.write_text(
-        "import fcntl, sys, time\n"
-        f"open({str(sandbox.flag('calls.jsonl'))!r}, 'a').write('\"\"\\n')\n"
-        "for slot in 'ab':\n"
-        "    held = open(sys.argv[0] + slot, 'w')\n"
-        "    try:\n"
-        "        fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)\n"
-        "    except OSError:\n"
-        "        continue\n"
-        "    time.sleep(0.15)\n"
-        "    print('ok')\n"
-        "    sys.exit()\n"
-        "sys.exit('429 Too Many Requests: rate limit exceeded')\n",
-        encoding="utf-8",
-    )
+    script.write_text(TWO_AT_A_TIME, encoding="utf-8")
     sandbox.agents(default={"command": [*sandbox.command[:3], str(script)]})
     sandbox.workflow(MANY.replace("12", "30"))
     assert sandbox.run("-n", "8").ret == 0
     assert 30 < sandbox.new_calls() < 45
 
 
+@one_at_a_time
 def test_token_and_cost_caps_stop_new_calls(sandbox):
     usage = {"input_tokens": 90, "output_tokens": 10}
     reply = {"type": "result", "is_error": False, "result": "ok", "total_cost_usd": 0.25}
@@ -149,7 +170,7 @@ def test_token_and_cost_caps_stop_new_calls(sandbox):
 
 @every_mode
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_no_process_outlives_the_run_and_answers_are_kept(sandbox, mode, number):
+def test_no_process_outlives_the_run_and_answers_are_kept(sandbox, number):
     sandbox.workflow("""
         @once
         def ask(agent):
@@ -160,13 +181,13 @@ def test_no_process_outlives_the_run_and_answers_are_kept(sandbox, mode, number)
         @gather(asked=ask)
         def gate(asked): ...
     """)
-    process = sandbox.start(*mode)
+    process = sandbox.start()
     flags = [sandbox.flag(f"pid-{n}") for n in (0, 1)]
     wait_for(lambda: all(flag.exists() and flag.stat().st_size for flag in flags))
     family = psutil.Process(process.pid).children(recursive=True)
     (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)
-    assert process.wait(20) == (-number if number == signal.SIGKILL else 2)
-    wait_for(lambda: not any(map(_alive, family)), 5)
+    assert process.wait(60) == (-number if number == signal.SIGKILL else 2)
+    wait_for(lambda: not any(map(is_alive, family)))
     if number != signal.SIGKILL:
         assert sandbox.statuses() == {"ask": "not run", "gate": "not run"}
         assert "Traceback" not in sandbox.flag("output").read_text(encoding="utf-8")
@@ -175,22 +196,17 @@ def test_no_process_outlives_the_run_and_answers_are_kept(sandbox, mode, number)
     assert (sandbox.run("--lf").ret, sandbox.new_calls()) == (0, 2)
 
 
-def _alive(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
+@every_mode
 def test_a_plan_calls_nothing_and_changes_nothing(sandbox):
     sandbox.workflow(MANY)
-    result = sandbox.run("--wf-plan", *FORKED)
+    result = sandbox.run("--wf-plan")
     assert (result.ret, sandbox.new_calls()) == (0, 0)
     result.stdout.fnmatch_lines(["agent for a: default*", "ask (@each): 12 items", "0 answers*"])
     assert not sandbox.folder().exists()
     assert not list(sandbox.root.rglob("journal*"))
 
 
+@with_workers
 def test_items_that_wait_get_every_worker_whatever_the_cores(sandbox):
     sandbox.write("conftest.py", "import os\nos.cpu_count = lambda: 1")
     sandbox.workflow(f"""
@@ -200,7 +216,7 @@ def test_items_that_wait_get_every_worker_whatever_the_cores(sandbox):
         def meet(n):
             folder = pathlib.Path({str(sandbox.outside)!r})
             (folder / f"here-{{n}}").touch()
-            deadline = time.monotonic() + 30
+            deadline = time.monotonic() + 60
             while len(list(folder.glob("here-*"))) < 8:
                 assert time.monotonic() < deadline
                 time.sleep(0.01)

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.support.projects import FLOW, FORKED, both_modes, every_mode
+from tests.support.projects import FLOW, every_mode, one_at_a_time, with_workers
 
 MIGRATE = """
     @each(file=files("src/*"))
@@ -28,9 +28,9 @@ def migration(sandbox):
 
 
 @every_mode
-def test_only_what_passes_lands_and_a_rerun_is_free(migration, mode):
+def test_only_what_passes_lands_and_a_rerun_is_free(migration):
     for calls in (6, 0):
-        result = migration.run(*mode)
+        result = migration.run()
         assert result.parseoutcomes() == {"failed": 1, "passed": 1, "rejected": 1}
         assert migration.new_calls() == calls
         assert migration.git("status", "--porcelain") == " M src/a\n"
@@ -92,6 +92,7 @@ def test_may_write_is_checked_and_needs_no_workspace_fixture(sandbox):
     assert sandbox.items()["died"]["edit"]["files"] == ["half.txt"]
 
 
+@with_workers
 def test_a_conflict_fails_its_item_and_overwrites_nothing(sandbox):
     sandbox.write("shared.txt", "old\n")
     sandbox.workflow("""
@@ -105,19 +106,19 @@ def test_a_conflict_fails_its_item_and_overwrites_nothing(sandbox):
         def gate(landed):
             return landed
     """)
-    assert sandbox.run(*FORKED).parseoutcomes() == {"failed": 1, "passed": 1, "partial": 1}
+    assert sandbox.run().parseoutcomes() == {"failed": 1, "passed": 1, "partial": 1}
     assert sandbox.items()["gate"]["results"] == [[int(sandbox.read("shared.txt"))]]
 
 
-@both_modes
-def test_two_edits_that_break_together_never_both_stay(sandbox, mode):
+@every_mode
+def test_two_edits_that_break_together_never_both_stay(sandbox):
     sandbox.workflow("""
         @each(name=["a", "b"])
         def edit(name, agent, workspace):
             agent("a", f"write {name}.flag x", may_write=f"{name}.flag")
             workspace.verify(["test", "!", "-e", "b.flag" if name == "a" else "nothing"])
     """)
-    assert sandbox.run(*mode).parseoutcomes() == {"failed": 1, "passed": 1}
+    assert sandbox.run().parseoutcomes() == {"failed": 1, "passed": 1}
     assert len(list(sandbox.root.glob("*.flag"))) == 1
 
 
@@ -130,8 +131,8 @@ def test_a_write_that_escapes_is_reported(sandbox):
     sandbox.run().stdout.fnmatch_lines(["*stray.txt changed in the real project*"])
 
 
-@both_modes
-def test_rounds_keep_the_best_candidate_and_resume_in_the_middle(sandbox, mode):
+@every_mode
+def test_rounds_keep_the_best_candidate_and_resume_in_the_middle(sandbox):
     sandbox.write("score.txt", "50\n")
     sandbox.workflow(f"""
         SCORE = [{sys.executable!r}, "-c", "print(open('score.txt').read())"]
@@ -156,10 +157,10 @@ def test_rounds_keep_the_best_candidate_and_resume_in_the_middle(sandbox, mode):
                 reject(result.reason)
             return result.candidate
     """)
-    assert (sandbox.run(*mode, "--wf-max-calls=4").ret, sandbox.new_calls()) == (2, 4)
+    assert (sandbox.run("--wf-max-calls=4").ret, sandbox.new_calls()) == (2, 4)
     assert sandbox.read("score.txt") == "30\n"
     for calls in (2, 0):
-        assert (sandbox.run(*mode).ret, sandbox.new_calls()) == (0, calls)
+        assert (sandbox.run().ret, sandbox.new_calls()) == (0, calls)
         assert list(sandbox.statuses().values()) == ["passed", "passed", "rejected", "passed"]
         assert sandbox.read("score.txt") == "20\n"
 
@@ -234,6 +235,7 @@ def test_a_step_after_an_edit_sees_it_in_a_preview_too(sandbox):
         assert (sandbox.new_calls(), sandbox.read("a.txt")) == (calls, text)
 
 
+@one_at_a_time
 def test_an_answer_about_an_edit_is_stale_once_the_user_takes_it_back(sandbox):
     sandbox.write("a.txt", "old\n")
     sandbox.workflow(FIX_AND_CHECK.replace("SOURCE", '["a.txt"]'))
@@ -294,6 +296,7 @@ def test_a_killed_landing_is_taken_back_before_the_project_is_imported_or_listed
     assert sandbox.statuses() == {"edit[old.py]": "passed"}
 
 
+@one_at_a_time
 def test_an_item_that_is_not_run_again_keeps_its_check(sandbox):
     sandbox.workflow("""
         @each(name=["a", "b"])

@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 
-from tests.support.projects import FLOW, FORKED, both_modes, wait_for
+from tests.support.projects import FLOW, every_mode, one_at_a_time, wait_for
 
 REVIEW = """
     @each(file=files("src/*"))
@@ -34,6 +34,7 @@ def review(sandbox):
     return sandbox
 
 
+@every_mode
 @pytest.mark.parametrize("again", [(), ("--lf",)], ids=["plain", "lf"])
 def test_two_failures_in_102_cost_two_calls(sandbox, again):
     sandbox.workflow("""
@@ -45,8 +46,8 @@ def test_two_failures_in_102_cost_two_calls(sandbox, again):
         def gate(answers):
             assert len(answers) == 102
     """)
-    assert (sandbox.run(*FORKED).ret, sandbox.new_calls()) == (1, 102)
-    result = sandbox.run(*again, *FORKED)
+    assert (sandbox.run().ret, sandbox.new_calls()) == (1, 102)
+    result = sandbox.run(*again)
     assert sandbox.new_calls() == 2
     result.assert_outcomes(passed=3 if again else 103, deselected=100 if again else 0)
 
@@ -56,7 +57,7 @@ def test_order_width_and_a_new_item_cost_one_call(sandbox):
     sandbox.run()
     sandbox.new_calls()
     sandbox.edit(FLOW, "[1, 2, 3]", "[9, 3, 2, 1]")
-    assert (sandbox.run(*FORKED).ret, sandbox.new_calls()) == (0, 1)
+    assert (sandbox.run("-n4").ret, sandbox.new_calls()) == (0, 1)
 
 
 @pytest.mark.parametrize("again", [(), ("--lf",)], ids=["plain", "lf"])
@@ -88,11 +89,7 @@ def test_without_inputs_an_untraced_answer_depends_on_the_whole_project(sandbox)
 
 def test_identical_calls_get_their_own_answers_back(sandbox):
     sandbox.workflow("""
-        import random, time
-
-        def vote(agent):
-            time.sleep(random.random() / 20)
-            return agent("a", "unique")
+        import threading
 
         @once
         def in_turn(agent):
@@ -100,13 +97,25 @@ def test_identical_calls_get_their_own_answers_back(sandbox):
 
         @once
         def at_once(agent):
-            return parallel(*[lambda: vote(agent)] * param("votes", 3))
+            branches = range(param("votes", 3))
+            order = branches[:: param("direction", 1)]
+            turns = [threading.Event() for _ in range(len(order) + 1)]
+            turns[0].set()
+
+            def vote(branch):
+                turns[order.index(branch)].wait()
+                try:
+                    return agent("a", "unique")
+                finally:
+                    turns[order.index(branch) + 1].set()
+
+            return parallel(*[lambda b=b: vote(b) for b in branches])
     """)
     sandbox.run()
     first = {name: item["results"] for name, item in sandbox.items().items()}
     assert [len(set(results[0])) for results in first.values()] == [3, 3]
-    for mode in ((), FORKED):
-        sandbox.run(*mode)
+    for workers in ("-n0", "-n3"):
+        sandbox.run(workers, "--wf-set=direction=-1")
         assert {name: item["results"] for name, item in sandbox.items().items()} == first
     assert sandbox.new_calls() == 6
     sandbox.run("--wf-set=votes=5")
@@ -132,6 +141,7 @@ def test_red_stays_red_for_free_until_lf_asks_afresh(sandbox):
     assert (sandbox.run("--wf-fresh", "-k", "gated").ret, sandbox.new_calls()) == (0, 1)
 
 
+@one_at_a_time
 def test_lf_after_x_runs_what_never_started(review):
     review.flag("broken-a").touch()
     assert (review.run("-x").ret, review.new_calls()) == (1, 1)
@@ -141,6 +151,7 @@ def test_lf_after_x_runs_what_never_started(review):
     assert review.items()["gate"]["results"] == ALL
 
 
+@one_at_a_time
 def test_ff_runs_failures_first(review):
     review.flag("broken-c").touch()
     review.run()
@@ -149,13 +160,13 @@ def test_ff_runs_failures_first(review):
     assert review.statuses()["review[src/a]"] == "not run"
 
 
-@both_modes
-def test_the_printed_rerun_command_works_for_an_item_made_at_run_time(review, mode):
+@every_mode
+def test_the_printed_rerun_command_works_for_an_item_made_at_run_time(review):
     review.flag("broken-ape").touch()
-    printed = re.search(r"pytest ('[^']*verify\[ape\]'.*)", review.run(*mode).stdout.str())
+    printed = re.search(r"pytest ('[^']*verify\[ape\]'.*)", review.run().stdout.str())
     review.flag("broken-ape").unlink()
     review.new_calls()
-    result = review.pytest(*shlex.split(printed[1]), *mode)
+    result = review.pytest(*shlex.split(printed[1]))
     assert (result.ret, review.new_calls()) == (0, 1)
     result.assert_outcomes(passed=2, deselected=6)
     assert review.items()["gate"]["results"] == ALL
@@ -238,22 +249,25 @@ def test_shards_cover_every_item_once(review):
     assert (review.run().ret, review.new_calls()) == (0, 0)
 
 
+def _kill_at_the_next_call(sandbox):
+    calls = len(sandbox.prompts())
+    process = sandbox.start("-n3")
+    wait_for(lambda: process.poll() is not None or len(sandbox.prompts()) > calls)
+    process.kill()
+    process.wait()
+
+
 @pytest.mark.parametrize("seed", range(2))
 def test_after_any_history_a_full_run_equals_a_fresh_one(review, seed):
     chance = random.Random(seed)
     words = ["ant", "bee", "cat", "dog", "eel"]
-    selections = [("--lf",), ("-x",), ("-k", "src/a"), ("--wf-max-calls=2",), ("--ff", *FORKED)]
+    selections = [("--lf",), ("-x",), ("-k", "src/a"), ("--wf-max-calls=2",), ("--ff", "-n3")]
     for _ in range(7):
         review.write(f"src/{chance.choice('abcd')}", " ".join(chance.sample(words, 2)))
         broken = review.flag(f"broken-{chance.choice([*words, 'a', 'b'])}")
         broken.touch()
         if chance.random() < 0.3:
-            calls = len(review.prompts())
-            process = review.start(*FORKED)
-            while process.poll() is None and len(review.prompts()) == calls:
-                continue
-            process.kill()
-            process.wait()
+            _kill_at_the_next_call(review)
         else:
             review.run(*chance.choice(selections))
         broken.unlink()
@@ -371,6 +385,7 @@ def test_an_edit_that_is_asked_again_replaces_its_landing_until_that_is_committe
     assert (sandbox.run().ret, sandbox.read("log")) == (0, "line\nmore\nline\n")
 
 
+@one_at_a_time
 def test_an_item_keeps_its_name_and_its_edit_when_an_equal_one_is_gone(sandbox):
     sandbox.workflow("""
         @each(n=param("ns", [1, 2]))

@@ -1,11 +1,20 @@
 """Steps, their items and their outcomes."""
 
 import json
+import sys
 import xml.etree.ElementTree as ET
 
 import pytest
 
-from tests.support.projects import FLOW, FORKED, both_modes, every_mode
+from tests.support.projects import (
+    ALONE,
+    FLOW,
+    FORKED,
+    XDIST,
+    every_mode,
+    one_at_a_time,
+    with_workers,
+)
 
 CHAIN = """
     from pydantic import BaseModel
@@ -36,12 +45,29 @@ CHAIN = """
 """
 
 
+@pytest.mark.parametrize(
+    ("mode", "in_a_worker", "started_afresh"),
+    [(ALONE, False, False), (FORKED, True, sys.platform != "linux"), (XDIST, True, True)],
+    ids=["alone", "forked", "xdist"],
+)
+def test_each_mode_has_the_workers_that_it_names(sandbox, in_a_worker, started_afresh):
+    sandbox.workflow("""
+        import sys
+
+        @once
+        def where(worker_id):
+            return [worker_id != "master", "pytest" not in sys.orig_argv]
+    """)
+    sandbox.run()
+    assert sandbox.items()["where"]["results"] == [[in_a_worker, started_afresh]]
+
+
 @every_mode
-def test_results_flow_through_real_items_in_a_stable_order(sandbox, mode):
+def test_results_flow_through_real_items_in_a_stable_order(sandbox):
     sandbox.write("src/a.txt", "one no two")
     sandbox.write("src/b.txt", "three")
     sandbox.workflow(CHAIN)
-    result = sandbox.run(*mode, "-v", "--junitxml=junit.xml")
+    result = sandbox.run("-v", "--junitxml=junit.xml")
     assert result.ret == 0
     assert result.parseoutcomes() == {"passed": 6, "rejected": 1}
     assert sandbox.items()["gate"]["results"] == [["ONE", "TWO", "THREE"]]
@@ -49,12 +75,12 @@ def test_results_flow_through_real_items_in_a_stable_order(sandbox, mode):
     assert sorted(cases) == sorted(sandbox.items())
     assert sum(name.startswith("judge[src/a.txt-") for name in cases) == 3
     assert sandbox.new_calls() == 2
-    assert sandbox.run(*mode).ret == 0
+    assert sandbox.run().ret == 0
     assert sandbox.new_calls() == 0
 
 
-@both_modes
-def test_dead_verifiers_make_the_run_red_and_the_gather_partial(sandbox, mode):
+@every_mode
+def test_dead_verifiers_make_the_run_red_and_the_gather_partial(sandbox):
     sandbox.workflow("""
         @once
         def find():
@@ -68,7 +94,7 @@ def test_dead_verifiers_make_the_run_red_and_the_gather_partial(sandbox, mode):
         def gate(kept):
             return [len(kept), len(kept.missing)]
     """)
-    result = sandbox.run(*mode)
+    result = sandbox.run()
     assert result.ret == 1
     assert result.parseoutcomes() == {"failed": 15, "passed": 4, "partial": 1}
     result.stdout.fnmatch_lines(["*verify*3 of 18*"])
@@ -100,6 +126,7 @@ def test_a_failure_two_steps_up_is_missing_too_and_passes_no_results(sandbox):
     result.stdout.fnmatch_lines(["*gather is partial*"])
 
 
+@with_workers
 def test_no_barrier_and_no_queue_behind_a_slow_item(sandbox):
     sandbox.workflow("""
         @each(n=range(8))
@@ -114,9 +141,10 @@ def test_no_barrier_and_no_queue_behind_a_slow_item(sandbox):
                 agent("a", "\\n".join(f"await second-{i}" for i in range(1, 7)) + "\\nsay ok")
                 agent("a", "touch all-done\\nsay ok")
     """)
-    assert sandbox.run(*FORKED).parseoutcomes() == {"passed": 16}
+    assert sandbox.run().parseoutcomes() == {"passed": 16}
 
 
+@one_at_a_time
 def test_started_chains_finish_before_new_ones_open(sandbox):
     sandbox.workflow("""
         @each(n=[1, 2])
@@ -131,8 +159,8 @@ def test_started_chains_finish_before_new_ones_open(sandbox):
     assert sandbox.prompts() == ["say first 1", "say second 1", "say first 2", "say second 2"]
 
 
-@pytest.mark.parametrize("extra", [(), ("-o", "wf_fork=false")], ids=["forked", "xdist"])
-def test_a_crashed_worker_fails_only_its_own_item(sandbox, extra):
+@with_workers
+def test_a_crashed_worker_fails_only_its_own_item(sandbox):
     sandbox.workflow("""
         import os
 
@@ -142,13 +170,13 @@ def test_a_crashed_worker_fails_only_its_own_item(sandbox, extra):
             if n == 1:
                 os._exit(3)
     """)
-    result = sandbox.run("-n", "1", *extra)
+    result = sandbox.run("-n", "1")
     assert result.parseoutcomes() == {"failed": 1, "passed": 3}
     result.stdout.fnmatch_lines(["*crashed while running*work[[]1]*"])
 
 
 @every_mode
-def test_plain_tests_other_workflows_and_ordinary_tests_share_a_run(sandbox, mode):
+def test_plain_tests_other_workflows_and_ordinary_tests_share_a_run(sandbox):
     sandbox.write(
         "conftest.py",
         f"""
@@ -180,7 +208,7 @@ def test_plain_tests_other_workflows_and_ordinary_tests_share_a_run(sandbox, mod
         def work(n, twice, shared):
             assert shared == "flow"
     """)
-    result = sandbox.pytest("workflows", "tests", *mode)
+    result = sandbox.pytest("workflows", "tests")
     assert result.parseoutcomes() == {"failed": 1, "passed": 7}
     assert sorted(sandbox.items()) == [
         f"work[{n}-{t}]" for n in ("1", "1~2") for t in (False, True)
@@ -189,8 +217,8 @@ def test_plain_tests_other_workflows_and_ordinary_tests_share_a_run(sandbox, mod
     assert sandbox.flag("ended").exists()
 
 
-@both_modes
-def test_a_session_fixture_that_fails_at_the_end_is_not_green(sandbox, mode):
+@every_mode
+def test_a_session_fixture_that_fails_at_the_end_is_not_green(sandbox):
     sandbox.workflow("""
         @pytest.fixture(scope="session")
         def service():
@@ -200,7 +228,7 @@ def test_a_session_fixture_that_fails_at_the_end_is_not_green(sandbox, mode):
         @once
         def work(service): ...
     """)
-    result = sandbox.run(*mode)
+    result = sandbox.run()
     assert result.ret == 1
     result.stdout.fnmatch_lines(["*could not stop*"])
 
@@ -223,15 +251,13 @@ def test_a_run_that_names_no_workflow_spends_nothing(sandbox, arguments):
     assert not (sandbox.root / ".dynamic-workflows" / "runs").exists()
 
 
-@both_modes
+@every_mode
 def test_a_suite_with_fixtures_of_the_same_names_is_left_alone(sandbox, mode):
     sandbox.write("their_plugin.py", "import pytest\n@pytest.fixture\ndef shell(): return 'theirs'")
     sandbox.write("tests/test_own.py", "def test_it(shell): assert shell == 'theirs'")
-    result = sandbox.pytest("-p", "their_plugin", "tests/test_own.py", *mode)
+    result = sandbox.pytest("-p", "their_plugin", "tests/test_own.py")
     result.assert_outcomes(passed=1)
-    assert (
-        "bringing up nodes" in result.stdout.str() or "3 workers" in result.stdout.str()
-    ) == bool(mode)
+    assert (" workers [1 item]" in result.stdout.str()) == bool(mode)
     assert not (sandbox.root / ".dynamic-workflows" / "runs").exists()
 
 
@@ -280,7 +306,7 @@ def test_params_are_typed(sandbox):
         ('@once\ndef s(agent): agent("a", "x")', ("--wf-max-cost=1",), "*cost*is unknown*"),
         (
             '@each(n=[1, 2])\ndef s(n, agent): agent("a", "x", schema={"type": 3})',
-            FORKED,
+            ("-n3",),
             "*chema*",
         ),
     ],
@@ -319,8 +345,8 @@ def test_a_result_that_is_no_json_or_never_ends_fails_its_item(sandbox):
     assert "is no valid int" in reasons["typed[many]"]
 
 
-@both_modes
-def test_rounds_see_their_history_and_can_end_the_loop(sandbox, mode):
+@every_mode
+def test_rounds_see_their_history_and_can_end_the_loop(sandbox):
     sandbox.workflow("""
         @once
         def start():
@@ -338,10 +364,11 @@ def test_rounds_see_their_history_and_can_end_the_loop(sandbox, mode):
         def top(heights):
             return [heights, [round.reason for round in heights.rejected]]
     """)
-    assert sandbox.run(*mode).ret == 0
+    assert sandbox.run().ret == 0
     assert sandbox.items()["top"]["results"] == [[[11, 12, 13], ["no gain"]]]
 
 
+@every_mode
 def test_hooks_receive_each_call_and_the_finished_run(sandbox):
     sandbox.write(
         "conftest.py",
@@ -359,7 +386,7 @@ def test_hooks_receive_each_call_and_the_finished_run(sandbox):
     )
     sandbox.workflow('@once\ndef ask(agent): agent("a", "say hi")')
     for state in ("answered", "replayed"):
-        sandbox.run(*FORKED)
+        sandbox.run()
         seen = json.loads((sandbox.folder() / "seen.json").read_text(encoding="utf-8"))
         assert seen == [0, [["ask", state, "say hi", "hi"]]]
 

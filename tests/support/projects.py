@@ -7,6 +7,7 @@ import textwrap
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 AGENT = Path(__file__).with_name("stand_in_agent.py")
@@ -14,17 +15,45 @@ FLOW = "workflows/flow.py"
 IMPORTS = """import pytest
 from pytest_dynworkflow import each, files, gather, once, parallel, param, reject, rounds
 """
+ALONE = ()
 FORKED = ("-n", "3")
 XDIST = ("-n", "2", "-o", "wf_fork=false")
-every_mode = pytest.mark.parametrize("mode", [(), FORKED, XDIST], ids=["alone", "forked", "xdist"])
-both_modes = pytest.mark.parametrize("mode", [(), FORKED], ids=["alone", "forked"])
 
 
-def wait_for(condition, seconds=30):
+def extra_mode(options, name):
+    """Return a value for `mode` that runs only with `scripts/test.py --all`."""
+    return pytest.param(options, id=name, marks=pytest.mark.extra_mode)
+
+
+every_mode = pytest.mark.parametrize(
+    "mode", [ALONE, FORKED, XDIST], ids=["alone", "forked", "xdist"]
+)
+both_modes = pytest.mark.parametrize("mode", [ALONE, FORKED], ids=["alone", "forked"])
+with_workers = pytest.mark.parametrize("mode", [FORKED, XDIST], ids=["forked", "xdist"])
+# All three modes, for a test that counts on the order of items.
+one_at_a_time = pytest.mark.parametrize(
+    "mode",
+    [
+        pytest.param(ALONE, id="alone"),
+        extra_mode((*FORKED, "-n", "1"), "forked"),
+        extra_mode((*XDIST, "-n", "1"), "xdist"),
+    ],
+)
+
+
+def wait_for(condition, seconds=60):
+    """The limit only ends a test that has failed. The stand-in agent waits for longer."""
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.01)
+
+
+def is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 class Sandbox:
@@ -32,6 +61,8 @@ class Sandbox:
         self.pytester = pytester
         self.outside = outside
         self.root = pytester.mkdir("project")
+        self.mode = ALONE
+        """Options that every run of pytest begins with."""
         self._counted = 0
         monkeypatch.chdir(self.root)
         self.command = [sys.executable, "-I", "-S", str(AGENT), str(outside)]
@@ -71,7 +102,8 @@ class Sandbox:
         return self.outside / name
 
     def pytest(self, *arguments):
-        result = self.pytester.run(sys.executable, "-m", "pytest", *arguments, timeout=120)
+        command = [sys.executable, "-m", "pytest", *self.mode, *arguments]
+        result = self.pytester.run(*command, timeout=120)
         assert "INTERNALERROR" not in result.stdout.str()
         assert "Traceback (most recent call last)" not in result.stderr.str()
         return result
@@ -81,7 +113,7 @@ class Sandbox:
 
     def start(self, *arguments):
         with (self.outside / "output").open("wb") as output:
-            command = [sys.executable, "-m", "pytest", FLOW, *arguments]
+            command = [sys.executable, "-m", "pytest", *self.mode, FLOW, *arguments]
             return subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True)
 
     def prompts(self):

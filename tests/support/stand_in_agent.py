@@ -1,8 +1,9 @@
 """A command agent for tests: `stand_in_agent.py FOLDER` logs each prompt there, and obeys it.
 
 The prompt's lines are orders: `say TEXT`, `unique`, `read PATH`, `write PATH TEXT`,
-`append PATH TEXT`, `exit N`, `complain TEXT`, and, for a flag file in FOLDER: `touch FLAG`,
-`await FLAG`, `if FLAG ORDER`, `first FLAG ORDER`. `repaired ORDER` holds once an answer came back.
+`append PATH TEXT`, `await-lines PATH N`, `exit N`, `complain TEXT`, and, for a flag file in
+FOLDER: `touch FLAG`, `await FLAG`, `if FLAG ORDER`, `first FLAG ORDER`. `repaired ORDER` holds
+once an answer came back.
 """
 
 import json
@@ -13,6 +14,23 @@ import time
 
 folder, prompt = sys.argv[1], sys.stdin.read()
 said = []
+
+
+def wait_for(condition, what):
+    # Longer than a test waits, or an agent that gives up would pass for one that was stopped.
+    deadline = time.monotonic() + 90
+    while not condition():
+        assert time.monotonic() < deadline, f"{what} never came"
+        time.sleep(0.01)
+
+
+def claim(flag):
+    """Create the flag. Of several agents that try at once, only one succeeds."""
+    try:
+        pathlib.Path(flag).touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    return True
 
 
 def obey(line):
@@ -37,13 +55,12 @@ def obey(line):
         with pathlib.Path(flag).open("w", encoding="utf-8") as file:
             file.write(str(os.getpid()))
     elif order == "await":
-        deadline = time.monotonic() + 30
-        while not pathlib.Path(flag).exists():
-            assert time.monotonic() < deadline, f"{first} never came"
-            time.sleep(0.01)
+        wait_for(pathlib.Path(flag).exists, first)
+    elif order == "await-lines":
+        wait_for(lambda: pathlib.Path(first).read_bytes().count(b"\n") >= int(others), rest)
     elif order == "if" and pathlib.Path(flag).exists():
         obey(others)
-    elif order == "first" and not pathlib.Path(flag).exists():
+    elif order == "first" and claim(flag):
         obey(f"touch {first}")
         obey(others)
     elif order == "repaired" and "BAD" in prompt.partition(line)[2]:
