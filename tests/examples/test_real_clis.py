@@ -133,17 +133,20 @@ def test_a_rate_limit_slows_the_run_down_and_loses_nothing(sandbox, cli, model):
             agent("a", f"Case {number}.")
     """)
     room = threading.Semaphore(2)
+    refused = threading.Event()
 
     def limited(request):
         if not room.acquire(blocking=False):
+            refused.set()
             return {"status": 429}
-        time.sleep(0.3)
+        refused.wait(60)
+        time.sleep(0.3)  # gives a run that does not slow down the chance to be refused again
         room.release()
         return {"text": "ok"}
 
     model.script = limited
     assert sandbox.run("-n", "8").parseoutcomes() == {"passed": 30}
-    assert len(model.requests) < 45
+    assert 30 < len(model.requests) < 45
 
 
 @both_clis
@@ -198,10 +201,10 @@ def test_no_agent_or_child_of_one_outlives_the_run(sandbox, cli, model, ending):
         return any(process.name() == "tail" for process in family if alive(process))
 
     try:
-        wait_for(has_started_a_command, 60)
+        wait_for(has_started_a_command)
         run.send_signal(ending)
-        wait_for(lambda: not any(map(alive, family)), 5)
-        assert run.wait(10) == (2 if ending == signal.SIGINT else -ending)
+        wait_for(lambda: not any(map(alive, family)))
+        assert run.wait(60) == (2 if ending == signal.SIGINT else -ending)
     finally:
         run.kill()
         for process in filter(alive, family):

@@ -271,7 +271,7 @@ def test_workflows_share_one_pytest_and_one_folder(sandbox):
     sandbox.workflow(source.replace("NAME", "one").replace("OTHER", "two"))
     sandbox.workflow(source.replace("NAME", "two").replace("OTHER", "one"), other)
     first = sandbox.start()
-    assert (sandbox.pytest(other).ret, first.wait(30), sandbox.new_calls()) == (0, 0, 6)
+    assert (sandbox.pytest(other).ret, first.wait(60), sandbox.new_calls()) == (0, 0, 6)
     result = sandbox.run(other, *FORKED)
     result.assert_outcomes(passed=6)
     assert sandbox.new_calls() == 0

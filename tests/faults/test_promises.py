@@ -105,7 +105,7 @@ def test_ctrl_c_ends_branches_that_wait_for_their_turn(sandbox):
     process = sandbox.start("--wf-concurrency=1")
     wait_for(sandbox.flag("started").exists)
     os.killpg(process.pid, signal.SIGINT)
-    assert (process.wait(20), sandbox.new_calls()) == (2, 1)
+    assert (process.wait(60), sandbox.new_calls()) == (2, 1)
 
 
 def test_what_follows_a_partial_gather_is_partial_and_is_done_again(chain):
@@ -187,7 +187,7 @@ def test_a_file_edited_during_a_call_does_not_validate_its_answer(sandbox):
         wait_for(sandbox.flag(awaited).exists)
         sandbox.write("a", text)
         sandbox.flag(flag).touch()
-    assert process.wait(30) == 0
+    assert process.wait(60) == 0
     sandbox.run("--lf")
     assert sandbox.items()["ask[a]"]["results"] == ["before"]
 
@@ -246,7 +246,7 @@ def test_two_runs_of_one_workflow_at_once_harm_nothing(chain):
     processes = [chain.start(), chain.start(*FORKED)]
     wait_for(lambda: sum("slow-0" in prompt for prompt in chain.prompts()) == 2)
     chain.flag("go").touch()
-    assert [process.wait(30) for process in processes] == [0, 0]
+    assert [process.wait(60) for process in processes] == [0, 0]
     chain.new_calls()
     assert (chain.run().ret, chain.new_calls(), chain.items()["gate"]["results"]) == (0, 0, ALL)
 

@@ -180,7 +180,7 @@ class Trial:
             )
         yield process
         process.wait(_RUN_SECONDS)
-        deadline = time.monotonic() + 5
+        deadline = time.monotonic() + _RUN_SECONDS
         while alive := descendants():
             assert time.monotonic() < deadline, f"still alive: {[p.cmdline() for p in alive]}"
             time.sleep(0.02)

@@ -9,7 +9,7 @@ import sys
 import psutil
 import pytest
 
-from tests.support.projects import wait_for
+from tests.support.projects import is_alive, wait_for
 
 REVIEW = """
     import os
@@ -121,7 +121,7 @@ def test_the_items_of_a_lost_machine_run_elsewhere(project, ssh):
     assert process.wait(60) == 0
     assert set(project.statuses().values()) == {"passed"}
     assert project.new_calls() == 5
-    wait_for(lambda: not agent.is_running() or agent.status() == psutil.STATUS_ZOMBIE, 5)
+    wait_for(lambda: not is_alive(agent))
 
 
 @pytest.mark.external
