@@ -43,12 +43,16 @@ def test_a_broken_edit_fails_despite_an_editable_install(root, pool_for, tmp_pat
     venv.create(tmp_path / where, symlinks=True)
     [site] = (tmp_path / where).glob("lib/*/site-packages")
     write(site, {k: v.format(src=str(root / "src")) for k, v in INSTALLS[install].items()})
-    write(site, {"dependency.py": "", "sitecustomize.py": "print('theirs')"})
+    write(site, {"dependency.py": "", "sitecustomize.py": ""})
     copy = pool_for(root).acquire(Base())
     python = ".venv/bin/python" if ".venv" in where else tmp_path / where / "bin/python"
 
     intact = run_in(copy, python, "-c", TEST)
-    assert (intact.returncode, intact.stdout, intact.stderr) == (0, b"theirs\n", b"")
+    assert (intact.returncode, intact.stderr) == (0, b"")
+    # It is the one above, unless the standard library has its own, as Debian's does.
+    which = ["-c", "import sys; print(sys.modules['sitecustomize'].__file__)"]
+    usual = subprocess.check_output([tmp_path / where / "bin/python", *which])
+    assert run_in(copy, python, *which).stdout == usual
     write(copy.path, {"src/pkg/core.py": "VALUE = 2\n"})
     assert b"AssertionError" in run_in(copy, python, "-c", TEST).stderr
     assert copy.edit().files == ["src/pkg/core.py"]
@@ -72,6 +76,12 @@ def test_pythonpath_into_the_project_leads_into_the_copy(root, pool_for, monkeyp
     copy = pool_for(root).acquire(Base())
     write(copy.path, {"src/mod.py": "print(2)"})
     assert run_in(copy, sys.executable, "-S", "-c", "import mod").stdout == b"2\n"
+
+
+def test_the_users_sitecustomize_runs_once(root, pool_for, tmp_path, monkeypatch):
+    write(tmp_path, {"theirs/sitecustomize.py": "print('theirs')"})
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "theirs"))
+    assert run_in(pool_for(root).acquire(Base()), sys.executable, "-c", "").stdout == b"theirs\n"
 
 
 def test_stale_bytecode_never_hides_an_edit(root, pool_for):
@@ -103,13 +113,18 @@ def test_a_workspace_package_in_node_modules_is_the_copy(tmp_path, pool_for, pro
     assert text(top / "node_modules/dep/index.js") == "module.exports = 10"
 
 
+def pip_wheel():
+    """Return the wheel that ensurepip installs. Debian keeps it outside the standard library."""
+    bundled = Path(ensurepip.__file__).with_name("_bundled")
+    return max(Path(sysconfig.get_config_var("WHEEL_PKG_DIR") or bundled).glob("pip-*.whl"))
+
+
 def editable_install(root, folder):
     """A virtual environment with the project installed editable, and with pip's launcher."""
     write(root, {"src/pkg/__init__.py": "", "src/pkg/core.py": "VALUE = 1\n"})
     venv.create(folder, symlinks=True)
     [site] = folder.glob("lib/*/site-packages")
-    [pip] = Path(ensurepip.__file__).parent.glob("_bundled/pip-*.whl")
-    write(site, {"pkg.pth": f"{root}/src\n{pip}\n", "dependency.py": ""})
+    write(site, {"pkg.pth": f"{root}/src\n{pip_wheel()}\n", "dependency.py": ""})
     write(site, {"dependency-1.dist-info/METADATA": "Name: dependency\nVersion: 1\n"})
     write(site, {"dependency-1.dist-info/RECORD": "dependency.py,,\n"})
     launcher = f"#!{folder}/bin/python\nfrom pip._internal.cli.main import main\nexit(main())\n"
