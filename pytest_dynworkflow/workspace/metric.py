@@ -1,4 +1,4 @@
-"""Reads a metric from a command's output, and tells a gain from noise."""
+"""This module reads a metric from a command's output, and tells a gain from noise."""
 
 from __future__ import annotations
 
@@ -17,15 +17,19 @@ _KEYS = ("metric", "score", "value")
 _NUMBER = re.compile(r"(?<![\w.])[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan\b|inf\b)", re.I)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _TAIL_CHARACTERS = 100_000
+_MOST_OBJECTS = 100
 
-# After so many pairs the test is made, and measuring stops if chance explains it this easily.
-_LOOKS = ((10, 0.65), (20, 0.3), (40, 0.05), (60, 0.0))
-# For each look. So an edit that changes nothing passes less than once in a hundred times.
+# The sign test is made after so many pairs. Measuring stops if its p-value is above the second
+# number, since more pairs would then hardly show a gain.
+_CHECKPOINTS = ((10, 0.65), (20, 0.3), (40, 0.05), (60, 0.0))
+# For each checkpoint. So an edit that changes nothing passes less than once in a hundred times.
 _SIGNIFICANCE = 0.0035
 
 
 @dataclass(frozen=True, slots=True)
 class Comparison:
+    """How an edit's metric compares with the baseline's, and whether the edit is accepted."""
+
     baseline: float
     """The median, when there were several measurements. So is `candidate`."""
     candidate: float
@@ -35,19 +39,20 @@ class Comparison:
     reason: str
 
 
+@dataclass(frozen=True, slots=True)
+class _MeasuredPair:
+    """One measurement of each side, taken one right after the other."""
+
+    baseline: float
+    candidate: float
+
+
 def read_metric(stdout: str) -> float:
-    """From JSON with `metric`, `score` or `value`, or else the one number on the last line."""
+    """Return the `metric`, `score` or `value` of JSON output, or else the last line's number."""
     text = _COLOUR.sub("", stdout).lstrip("\ufeff").strip()
     value = _from_json(text)
     if value is None:
-        last = text[-_TAIL_CHARACTERS:].splitlines()[-1] if text else ""
-        numbers = _NUMBER.findall(last)
-        if len(numbers) != 1 or last.endswith("}"):
-            raise ItemError(
-                f"no metric in the command's output, which ends with {last[-200:]!r}. Print one "
-                'number on the last line, or JSON such as {"metric": 1.5}.'
-            )
-        value = numbers[0]
+        value = _from_last_line(text)
     with suppress(ValueError, OverflowError):
         if isinstance(value, int | float | str) and not isinstance(value, bool):
             number = float(value)
@@ -56,19 +61,38 @@ def read_metric(stdout: str) -> float:
     raise ItemError(f"the metric must be a finite number, but it is {str(value)[:200]!r}")
 
 
-def _from_json(text: str) -> object:
-    """The metric of the last object that starts a line and has one."""
+def _from_json(text: str) -> object | None:
+    """Return the metric of the last object that starts a line and has one. It may be no number."""
     starts = [match.start() for match in re.finditer(r"(?m)^\{", text)]
-    for start in reversed(starts[-100:]):
-        with suppress(ValueError, RecursionError):
+    for start in reversed(starts[-_MOST_OBJECTS:]):
+        try:
             fields, _ = json.JSONDecoder().raw_decode(text, start)
-            for key in _KEYS:
-                # As in {"metric": "accuracy", "value": 0.9}, a key may only name the metric.
-                if isinstance(fields.get(key), int | float):
-                    return fields[key]
-            if present := [fields[key] for key in _KEYS if key in fields]:
-                return "null" if present[-1] is None else present[-1]
+        except (ValueError, RecursionError):
+            continue
+        values: list[object] = [fields[key] for key in _KEYS if key in fields]
+        if not values:
+            continue
+        # As in {"metric": "accuracy", "value": 0.9}, a key may only name the metric.
+        numbers = [value for value in values if isinstance(value, int | float)]
+        if numbers:
+            return numbers[0]
+        if values[-1] is None:
+            return "null"
+        return values[-1]
     return None
+
+
+def _from_last_line(text: str) -> str:
+    last = ""
+    if text:
+        last = text[-_TAIL_CHARACTERS:].splitlines()[-1]
+    numbers: list[str] = _NUMBER.findall(last)
+    if len(numbers) != 1 or last.endswith("}"):
+        raise ItemError(
+            f"no metric in the command's output, which ends with {last[-200:]!r}. Print one "
+            'number on the last line, or JSON such as {"metric": 1.5}.'
+        )
+    return numbers[0]
 
 
 def compare(
@@ -85,45 +109,59 @@ def compare(
     pass the sign test.
     """
     sign = 1 if better == "higher" else -1
-    first = baseline(), candidate()
+    first = _MeasuredPair(baseline(), candidate())
     if not noisy:
-        return _judge([first], sign, min_gain, None)
-    pairs: list[tuple[float, float]] = []
-    for count, hopeless in _LOOKS:
+        return _decide([first], sign, min_gain, p_value=None)
+    pairs: list[_MeasuredPair] = []
+    for count, hopeless in _CHECKPOINTS:
         while len(pairs) < count:
             # Each goes first in turn, so that neither order nor drift favours one.
-            pairs.append(
-                (candidate(), baseline())[::-1] if len(pairs) % 2 else (baseline(), candidate())
-            )
-        chance = _chance([sign * (new - old) for old, new in pairs])
-        comparison = _judge(pairs, sign, min_gain, chance)
-        if comparison.accepted or chance > hopeless:
+            if len(pairs) % 2:
+                pairs.append(_MeasuredPair(candidate=candidate(), baseline=baseline()))
+            else:
+                pairs.append(_MeasuredPair(baseline=baseline(), candidate=candidate()))
+        p_value = _sign_test([sign * (pair.candidate - pair.baseline) for pair in pairs])
+        comparison = _decide(pairs, sign, min_gain, p_value)
+        if comparison.accepted or p_value > hopeless:
             break
     return comparison
 
 
-def _judge(
-    pairs: list[tuple[float, float]], sign: int, min_gain: float, chance: float | None
+def _decide(
+    pairs: list[_MeasuredPair], sign: int, min_gain: float, p_value: float | None
 ) -> Comparison:
-    old, new = median(old for old, _ in pairs), median(new for _, new in pairs)
-    step = sign * (new - old)
-    gain = step / abs(old) if old else math.copysign(1.0, step) * bool(step)
+    """Compare the medians. `p_value` is None for a metric that has no noise."""
+    old = median(pair.baseline for pair in pairs)
+    new = median(pair.candidate for pair in pairs)
+    gain = _share(sign * (new - old), old)
+    accepted = False
     if gain <= 0:
-        fault = "no gain"
+        verdict = "no gain"
     elif gain < min_gain and not math.isclose(gain, min_gain):
-        fault = f"a gain of {gain:.1%} is less than the {min_gain:.1%} asked for"
-    elif chance is not None and chance > _SIGNIFICANCE:
-        fault = f"a gain of {gain:.1%} is within the noise"
+        verdict = f"a gain of {gain:.1%} is less than the {min_gain:.1%} asked for"
+    elif p_value is not None and p_value > _SIGNIFICANCE:
+        verdict = f"a gain of {gain:.1%} is within the noise"
     else:
-        fault = ""
+        verdict = f"a gain of {gain:.1%}"
+        accepted = True
     figures = f"{old:.6g} -> {new:.6g}"
-    if chance is not None:
-        figures += f", medians of {len(pairs)} pairs, p = {chance:.2g}"
-    return Comparison(old, new, gain, not fault, f"{fault or f'a gain of {gain:.1%}'} ({figures})")
+    if p_value is not None:
+        figures += f", medians of {len(pairs)} pairs, p = {p_value:.2g}"
+    return Comparison(old, new, gain, accepted, f"{verdict} ({figures})")
 
 
-def _chance(gains: list[float]) -> float:
-    """How often a coin would win as many pairs. Sizes do not count, so neither do outliers."""
-    wins, decided = sum(gain > 0 for gain in gains), sum(gain != 0 for gain in gains)
+def _share(change: float, baseline: float) -> float:
+    """Return the change as a share of the baseline. Any change from zero counts as 100%."""
+    if baseline:
+        return change / abs(baseline)
+    if change:
+        return math.copysign(1.0, change)
+    return 0.0
+
+
+def _sign_test(gains: list[float]) -> float:
+    """Return how often a coin would win as many pairs. Sizes do not count, so outliers do not."""
+    wins = sum(gain > 0 for gain in gains)
+    decided = sum(gain != 0 for gain in gains)
     ways = sum(math.comb(decided, count) for count in range(wins, decided + 1))
     return ways / (1 << decided)

@@ -1,4 +1,7 @@
-"""Finds the Pythons that are no virtual environment, and have the project installed editable."""
+"""This module finds the Pythons outside virtual environments that have the project installed.
+
+Such a Python, as the system's or conda's, would import the original of an editable install.
+"""
 
 from __future__ import annotations
 
@@ -12,61 +15,89 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-_QUESTION = """
+from pytest_dynworkflow.model.text import READABLE
+
+_DESCRIBE_YOURSELF = """
 import sys
 del sys.path[0]
 import json, site, sysconfig
 assert sys.version_info >= (3, 7)
 sites = [p for p in sys.path if p in site.getsitepackages() or p == site.USER_SITE]
-own = sysconfig.get_path("purelib", "posix_prefix", {"base": "."})
-print(json.dumps([sys.executable, sites, own]))
+venv_site = sysconfig.get_path("purelib", "posix_prefix", {"base": "."})
+print(json.dumps([sys.executable, sites, venv_site]))
 """
-_PATIENCE_SECONDS = 60
+_TIMEOUT_SECONDS = 60
 
 
 @dataclass(frozen=True, slots=True)
 class Interpreter:
+    """A Python that is no virtual environment, as it describes itself."""
+
     program: Path
-    """As a command finds it. It may be a version manager's shim."""
+    """The path by which a command finds it. This may be a version manager's shim."""
     executable: Path
     sites: list[Path]
-    own_site: str
-    """Where a virtual environment of it keeps its packages."""
+    """The folders of its installed packages."""
+    venv_site: str
+    """Where a virtual environment made from it keeps packages, relative to that environment."""
 
 
 def with_project(root: Path, path: str) -> list[Interpreter]:
-    """Of the running Python, and the first on this PATH."""
-    return [] if os.name == "nt" else _find(root, path)
+    """Return those that have the project, of the running Python and the first ones on `path`."""
+    if os.name == "nt":
+        return []
+    return _find(root, path)
 
 
 @functools.cache
 def _find(root: Path, path: str) -> list[Interpreter]:
-    named = (shutil.which(name, path=path) for name in ("python", "python3"))
-    programs = [Path(program).absolute() for program in (sys.executable, *named) if program]
-    distinct = {(program.parent, program.resolve()): program for program in programs}
-    plain = [p for p in distinct.values() if not (p.parent.parent / "pyvenv.cfg").exists()]
-    found = filter(None, (_ask(program, root) for program in plain))
-    return [python for python in found if any(_leads_to(root, site) for site in python.sites)]
+    found = []
+    for program in _programs(path):
+        if (program.parent.parent / "pyvenv.cfg").exists():
+            continue
+        python = _describe(program, root)
+        if python is not None and any(_has_project(site, root) for site in python.sites):
+            found.append(python)
+    return found
 
 
-def _ask(program: Path, root: Path) -> Interpreter | None:
-    with suppress(OSError, ValueError, subprocess.SubprocessError):  # no check can use it either
+def _programs(path: str) -> list[Path]:
+    """Return the Pythons that a command is likely to run. Two names in one folder count once."""
+    distinct = {}
+    for name in (
+        sys.executable,
+        shutil.which("python", path=path),
+        shutil.which("python3", path=path),
+    ):
+        if name:
+            program = Path(name).absolute()
+            distinct[program.parent, program.resolve()] = program
+    return list(distinct.values())
+
+
+def _describe(program: Path, root: Path) -> Interpreter | None:
+    """Return None for a Python that does not work, since no command can use that either."""
+    try:
         output = subprocess.check_output(
-            [program, "-BEc", _QUESTION],
+            [program, "-BEc", _DESCRIBE_YOURSELF],
             cwd=root,
             stdin=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            timeout=_PATIENCE_SECONDS,
+            timeout=_TIMEOUT_SECONDS,
         )
-        executable, sites, own = json.loads(output.strip().rpartition(b"\n")[2])
-        return Interpreter(program, Path(executable).resolve(), list(map(Path, sites)), own)
-    return None
+        last_line = output.strip().rpartition(b"\n")[2]  # a sitecustomize may print too
+        executable, sites, venv_site = json.loads(READABLE.decode(last_line))
+    except (OSError, ValueError, subprocess.SubprocessError):
+        return None
+    return Interpreter(program, Path(executable).resolve(), list(map(Path, sites)), venv_site)
 
 
-def _leads_to(root: Path, site: Path) -> bool:
+def _has_project(site: Path, root: Path) -> bool:
+    """Return whether a record of an install in this folder names the project's path."""
+    spellings = (os.fsencode(root), os.fsencode(root.as_uri()))
     for record in (*site.glob("*.pth"), *site.glob("*.dist-info/direct_url.json")):
         with suppress(OSError):
             content = record.read_bytes()
-            if os.fsencode(root) in content or root.as_uri().encode("ascii") in content:
+            if any(spelling in content for spelling in spellings):
                 return True
     return False
