@@ -1,15 +1,11 @@
 """Change detection, workspaces, landing and reports, each on a large input."""
 
+import itertools
 import shutil
 import sysconfig
-import time
-from pathlib import Path
 
-from benchmarks.measure import OURS, Repository, run, side_by_side
+from benchmarks.measure import Repository, run, timer
 from benchmarks.scheduling import INSTANT, WORKFLOW
-from pytest_dynworkflow.model.bases import Base
-from pytest_dynworkflow.project.project import Project
-from pytest_dynworkflow.workspace.pool import CopyPool
 
 ASK_ONCE = """
     from pytest_dynworkflow import once, param
@@ -18,11 +14,21 @@ ASK_ONCE = """
     def ask(agent):
         agent("any", "hello", inputs=None if param("whole", False) else [])
 """
+EDIT = """
+    from pytest_dynworkflow import each, param
+
+    @each(n=range(param("items", 1)))
+    def edit(n, workspace):
+        (workspace.path / f"src/0/{n}.py").write_text("edited")
+
+    @each(n=[0])
+    def idle(n): ...
+"""
 MIGRATE = """
     import sys
-    from pytest_dynworkflow import each, files
+    from pytest_dynworkflow import each, files, param
 
-    @each(file=files("**/*.py", exclude="workflows")[:500])
+    @each(file=files("**/*.py", exclude="workflows")[: param("items", 500)])
     def migrate(file, agent, workspace):
         agent("coder", file, may_write=[file])
         check = f"compile(open({file!r}, 'rb').read(), '', 'exec')"
@@ -52,82 +58,108 @@ def _files(count):
     return {f"src/{n // 100}/{n}.py": f"value = {n}\n" * 40 for n in range(count)}
 
 
-def _timed(action):
-    started = time.perf_counter()
-    action()
-    return time.perf_counter() - started
+def change_check(folder, lineup):
+    count = lineup.size(50_000)
+    whole = ("--wf-set=whole=1", "--wf-journal=whole.sqlite")
+    repositories = {}
+    for install in lineup.installs:
+        root = folder / install.name
+        repositories[install] = Repository(root, _files(count), ASK_ONCE, {"command": INSTANT})
+        run(install.command(*whole), root)
+        run(install.command(), root)
+    added = "what the check adds to a rerun"
 
+    def rerun(install, *options):
+        seconds = run(install.command(*options), repositories[install].root).seconds
+        assert repositories[install].calls() == 0
+        return seconds
 
-def change_check(folder):
-    repository = Repository(folder, _files(50_000), ASK_ONCE, {"command": INSTANT})
-    commands = {"whole": [*OURS, "--wf-set=whole=1", "--wf-journal=whole.sqlite"], "named": OURS}
-    commands["git"] = ["git", "status", "--porcelain"]
-    for command in commands.values():
-        run(command, folder)
-    times = side_by_side({name: lambda c=c: run(c, folder) for name, c in commands.items()}, 7)
-    assert repository.calls() == 0
-    check = times["whole"] - times["named"]
-    yield {
-        "Files": "50,000",
-        "what the check adds to a rerun": f"{check:.2f} s",
-        "git status": f"{times['git']:.2f} s ({times['git'] / check:.2f}x)",
-    }
+    def trial(install):
+        checked = rerun(install, *whole)
+        return {"a rerun with the check": checked, added: checked - rerun(install)}
 
-
-def workspace(folder):
-    root = Repository(folder / "project", _files(5_000), "").root
-    pool = CopyPool(Project(root))
-
-    def use():
-        copy = pool.acquire(Base())
-        (copy.path / "src/0/0.py").write_text("edited\n", encoding="utf-8")
-        copy.release()
-
-    first = _timed(use)
-    time.sleep(2)
-    ours = sorted(_timed(use) for _ in range(31))[15]
-    pool.close()
-    peers = {"cp -r": "cp -r . ../copy{}", "git worktree add": "git worktree add -qd ../tree{}"}
-    row = {
-        "Files": "5,000",
-        "ours, first": f"{1000 * first:.0f} ms",
-        "ours": f"{1000 * ours:.0f} ms",
-    }
-    for name, command in peers.items():
-        seconds = sorted(run(command.format(n), root).seconds for n in range(5))[2]
-        row[name] = f"{1000 * seconds:.0f} ms ({seconds / ours:.1f}x)"
+    peers = {"git status": timer(["git", "status", "--porcelain"], root)}
+    times = lineup.measure(f"{count:,} files", trial, peers=peers, repeats=7)
+    row = {"Files": f"{count:,}", added: f"{times[added]:.2f} s"}
+    for name in peers.keys() & times.keys():
+        row[name] = f"{times[name]:.2f} s ({times[name] / times[added]:.2f}x)"
     yield row
 
 
-def migration(folder):
+def workspace(folder, lineup):
+    count = lineup.size(5_000)
+    further = 30
+    repository = Repository(folder / "project", _files(count), EDIT)
+
+    def seconds(install, step, items):
+        options = ["--wf-no-apply", "-k", step, f"--wf-set=items={items}"]
+        return repository.first_run(install.command(*options)).seconds
+
+    def trial(install):
+        idle = seconds(install, "idle", 1)
+        one = seconds(install, "edit", 1)
+        many = seconds(install, "edit", 1 + further)
+        patches = repository.root.glob(".dynamic-workflows/runs/flow/diffs/*")
+        assert len(list(patches)) == 1 + further
+        return {"ours, first": one - idle, "ours": (many - one) / further}
+
+    numbers = itertools.count()
+
+    def copy_with(command):
+        return lambda: run(f"{command} ../copy{next(numbers)}", repository.root).seconds
+
+    peers = {"cp -r": copy_with("cp -r ."), "git worktree add": copy_with("git worktree add -qd")}
+    times = lineup.measure(f"{count:,} files", trial, peers=peers, repeats=5)
+    row = {"Files": f"{count:,}"}
+    for name, value in times.items():
+        row[name] = f"{1000 * value:.0f} ms"
+        if name in peers:
+            row[name] += f" ({value / times['ours']:.1f}x)"
+    yield row
+
+
+def migration(folder, lineup):
     """On the running Python's standard library."""
+    count = lineup.size(500)
     left_out = shutil.ignore_patterns(
         "site-packages", "test", "tests", "__pycache__", "*.so", "*.a"
     )
-    root = folder / "project"
-    shutil.copytree(sysconfig.get_path("stdlib"), root / "lib", ignore=left_out)
+    library = folder / "lib"
+    shutil.copytree(sysconfig.get_path("stdlib"), library, ignore=left_out)
     coder = {"command": ["sh", "-c", 'read -r file; echo "# migrated" >> "$file"; echo done']}
-    repository = Repository(root, {}, MIGRATE, coder)
-    first = run([*OURS, "-n8"], root).seconds
-    assert repository.calls() == 500
-    again = run([*OURS, "-n8"], root).seconds
-    assert repository.calls() == 0
-    marks = [path.read_bytes().count(b"# migrated\n") for path in Path(root).glob("lib/**/*.py")]
-    assert sum(marks) == marks.count(1) == 500
+
+    def trial(install):
+        root = folder / install.name
+        shutil.copytree(library, root / "lib")
+        repository = Repository(root, {}, MIGRATE, coder)
+        times = {}
+        for name, calls in (("first run", count), ("rerun, with no call", 0)):
+            times[name] = run(install.command("-n8", f"--wf-set=items={count}"), root).seconds
+            assert repository.calls() == calls
+        marks = [path.read_bytes().count(b"# migrated\n") for path in root.glob("lib/**/*.py")]
+        assert sum(marks) == marks.count(1) == count
+        return times
+
+    times = lineup.measure(f"{count} edits", trial)
     yield {
-        "Files edited": f"500 of {len(marks)}",
-        "first run": f"{first:.1f} s",
-        "rerun, with no call": f"{again:.1f} s",
+        "Files edited": f"{count} of {len(list(library.glob('**/*.py')))}",
+        **{name: f"{seconds:.1f} s" for name, seconds in times.items()},
     }
 
 
-def reports(folder):
-    files = {f"src/{n}.txt": f"line {n}\n" for n in range(10_000)}
+def reports(folder, lineup):
+    count = lineup.size(10_000)
+    files = {f"src/{n}.txt": f"line {n}\n" for n in range(count)}
     files["conftest.py"] = TIME_REPORTS
     repository = Repository(folder / "project", files, WORKFLOW + FINDINGS, {"command": INSTANT})
-    repository.first_run([*OURS, "-n8"])
-    seconds = float((folder / "seconds").read_text(encoding="utf-8"))
-    yield {"Items": "10,000", "findings": "1,000", "writing every report": f"{seconds:.2f} s"}
+    name = "writing every report"
+
+    def trial(install):
+        repository.first_run(install.command("-n8"))
+        return {name: float((folder / "seconds").read_text(encoding="utf-8"))}
+
+    seconds = lineup.measure(f"{count:,} items", trial)[name]
+    yield {"Items": f"{count:,}", "findings": f"{count // 10:,}", name: f"{seconds:.2f} s"}
 
 
 SECTIONS = (change_check, workspace, migration, reports)

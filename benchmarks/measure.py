@@ -2,7 +2,6 @@
 
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -15,14 +14,13 @@ from pathlib import Path
 import psutil
 
 PEERS = Path(__file__).parent / "peers"
-PYTEST = [sys.executable, "-m", "pytest", "-q"]
-OURS = [*PYTEST, "workflows/flow.py", "--wf-max-calls=1000000"]
-STOCK = [*PYTEST, "-p", "no:dynworkflow", "test_stock.py"]
-RUN_ONCE_SECONDS = 30
+STOCK = [sys.executable, "-m", "pytest", "-q", "-p", "no:dynworkflow", "test_stock.py"]
 
 
 @dataclass
 class Measured:
+    """What one command took."""
+
     seconds: float
     tree_mb: float = 0.0
     """Peak PSS of all its processes."""
@@ -67,30 +65,28 @@ def _sample(process, peak):
     peak.python_mb = max(peak.python_mb, python / 2**20)
 
 
-def side_by_side(contenders, repeats):
-    """Median seconds of each. They take turns, so that a slow spell of the machine hits all."""
-    times = {name: [] for name in contenders}
-    for _ in range(repeats):
-        for name, contender in contenders.items():
-            if max(times[name], default=0) < RUN_ONCE_SECONDS:
-                times[name].append(contender().seconds)
-    return {name: statistics.median_high(seconds) for name, seconds in times.items()}
+def timer(command, cwd):
+    """Return a function that runs the command, and returns its seconds."""
+    return lambda: run(command, cwd).seconds
 
 
 def cells(times, limit=None):
-    """Each peer's time, with how many times as long as ours that is."""
+    """Return each time as text, a peer's with how many times as long as ours it is."""
     ours = times["ours"]
-    return {
-        name: f"{seconds:.2f} s"
-        if name == "ours"
-        else f"over {limit} s (>{limit / ours:.1f}x)"
-        if seconds == float("inf")
-        else f"{seconds:.2f} s ({seconds / ours:.2f}x)"
-        for name, seconds in times.items()
-    }
+    texts = {}
+    for name, seconds in times.items():
+        if name == "ours":
+            texts[name] = f"{seconds:.2f} s"
+        elif seconds == float("inf"):
+            texts[name] = f"over {limit} s (>{limit / ours:.1f}x)"
+        else:
+            texts[name] = f"{seconds:.2f} s ({seconds / ours:.2f}x)"
+    return texts
 
 
 class Repository:
+    """A committed project with one workflow."""
+
     def __init__(self, root, files, workflow, agent=None):
         self.root = root
         written = {

@@ -4,11 +4,10 @@ import json
 import shlex
 import shutil
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 
-from benchmarks.measure import OURS, PEERS, Repository, cells, run, side_by_side
+from benchmarks.measure import PEERS, Repository, cells, run
 from pytest_dynworkflow.agents import catalog
 from pytest_dynworkflow.agents.cli.call import Call
 from pytest_dynworkflow.agents.presets import codex, copilot
@@ -55,9 +54,9 @@ class Contest:
         command = f"echo Review src/0.txt | {self.binary} {PLAIN[self.cli]}"
         return run(command, self.repository.root, env=self.env)
 
-    def ours(self, width, **options):
+    def ours(self, install, width, **options):
         self.repository.forget()
-        return self._counted([*OURS, f"-n{width}"], **options)
+        return self._counted(install.command(f"-n{width}"), **options)
 
     def xargs(self, width, **options):
         launch = self.preset.launch(self.call)
@@ -86,7 +85,7 @@ class Contest:
         return measured
 
 
-SIDES = {"ours": Contest.ours, "xargs -P": Contest.xargs, "bare client": Contest.bare}
+DRIVERS = {"xargs -P": Contest.xargs, "bare client": Contest.bare}
 
 
 @contextmanager
@@ -98,44 +97,70 @@ def contest(cli, folder, calls, delay=0.0, **options):
         yield made
 
 
-def instant_model(folder):
+def _race(lineup, case, contest_of, **options):
+    """Return the seconds of each side. `contest_of` maps an install or a peer's name to its own."""
+
+    def trial(install):
+        return {"ours": contest_of[install].ours(install, WIDTH).seconds}
+
+    def peer(name):
+        return DRIVERS[name](contest_of[name], WIDTH).seconds
+
+    peers = {name: partial(peer, name) for name in DRIVERS}
+    return lineup.measure(case, trial, peers=peers, **options)
+
+
+def _sides(lineup):
+    return [*lineup.installs, *DRIVERS] if lineup.with_peers else lineup.installs
+
+
+def instant_model(folder, lineup):
     rows = [(cli, cli, {}) for cli in WARM_CLIS]
     rows.insert(2, ("codex, reads not confined", "codex", {"sandbox": False}))
     for number, (title, cli, options) in enumerate(rows):
-        with contest(cli, folder / str(number), CALLS, **options) as one:
-            contenders = {name: partial(side, one, WIDTH) for name, side in SIDES.items()}
-            yield {"CLI": title, **cells(side_by_side(contenders, 3))}
+        with contest(cli, folder / str(number), lineup.size(CALLS), **options) as one:
+            times = _race(lineup, title, dict.fromkeys(_sides(lineup), one), repeats=3)
+        yield {"CLI": title, **cells(times)}
 
 
-def slow_model(folder):
-    """Each side takes over five minutes and mostly waits, so the three run at the same time."""
+def slow_model(folder, lineup):
+    """Each side takes over five minutes and mostly waits, so they run at the same time."""
     for cli in WARM_CLIS:
-        with ExitStack() as stack, ThreadPoolExecutor(len(SIDES)) as pool:
-            contests = [
-                stack.enter_context(contest(cli, folder / str(number), CALLS, delay=5.0))
-                for number in range(len(SIDES))
-            ]
-            times = pool.map(lambda side, one: side(one, WIDTH).seconds, SIDES.values(), contests)
-            yield {"CLI": cli, **cells(dict(zip(SIDES, times, strict=True)))}
+        with ExitStack() as stack:
+            contest_of = {}
+            for number, side in enumerate(_sides(lineup)):
+                own = contest(cli, folder / str(number), lineup.size(CALLS), delay=5.0)
+                contest_of[side] = stack.enter_context(own)
+            times = _race(lineup, cli, contest_of, at_once=True)
+        yield {"CLI": cli, **cells(times)}
 
 
-def memory(folder):
-    with contest("copilot", folder, 64, delay=20.0) as one:
-        ours, xargs = (side(32, memory=True).tree_mb for side in (one.ours, one.xargs))
-    yield {
-        "CLI": "copilot",
-        "ours": f"{ours:.0f} MB",
-        "xargs -P": f"{xargs:.0f} MB ({xargs / ours:.1f}x)",
-    }
+def memory(folder, lineup):
+    with contest("copilot", folder, lineup.size(64), delay=20.0) as one:
+
+        def trial(install):
+            return {"ours": one.ours(install, 32, memory=True).tree_mb}
+
+        peers = {"xargs -P": lambda: one.xargs(32, memory=True).tree_mb}
+        peaks = lineup.measure("copilot", trial, peers=peers, units={"ours": "MB"})
+    ours = peaks.pop("ours")
+    others = {name: f"{peak:.0f} MB ({peak / ours:.1f}x)" for name, peak in peaks.items()}
+    yield {"CLI": "copilot", "ours": f"{ours:.0f} MB", **others}
 
 
-def request_size(folder):
+def request_size(folder, lineup):
+    def kilobytes(one):
+        return len(one.requests()[0].text.encode()) / 1000
+
+    def trial(one, install):
+        one.ours(install, 0)
+        return {"ours": kilobytes(one)}
+
     for cli in CLIS:
         with contest(cli, folder, 1) as one:
-            default = len(one.requests()[0].text.encode())
-            one.ours(0)
-            ours = len(one.requests()[0].text.encode())
-        sizes = {"CLI's default": f"{default / 1000:.1f} KB", "ours": f"{ours / 1000:.1f} KB"}
+            default = kilobytes(one)
+            ours = lineup.measure(cli, partial(trial, one), units={"ours": "KB"})["ours"]
+        sizes = {"CLI's default": f"{default:.1f} KB", "ours": f"{ours:.1f} KB"}
         yield {"CLI": cli, **sizes, "share": f"{ours / default:.0%}"}
 
 
