@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import types
 from collections.abc import Generator
 from typing import Any
@@ -10,13 +9,14 @@ from typing import Any
 import pytest
 
 from pytest_dynworkflow import hookspecs
-from pytest_dynworkflow.pytest_plugin import discovery, fixtures, options
+from pytest_dynworkflow.model.places import LANDINGS
+from pytest_dynworkflow.pytest_plugin import fixtures, options
+from pytest_dynworkflow.pytest_plugin.discovery import named_files, only_typed
 from pytest_dynworkflow.pytest_plugin.fork_safety import note_open_files
+from pytest_dynworkflow.pytest_plugin.project_root import find_project_root
 from pytest_dynworkflow.workflow.run_context import STEP_ATTRIBUTE, RunContext, run_contexts
 
-# Workers mostly wait for a model, so the number of cores says little. Providers' rate limits do.
-_AUTO_WORKERS = 16
-_DROPPED = pytest.StashKey[int]()
+_DROPPED_ANSWERS = pytest.StashKey[int]()
 
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
@@ -26,21 +26,22 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> Generator[None]:
-    given = early_config.known_args_namespace
-    if getattr(given, "cov_source", None) or not options.WITH_VALUE.isdisjoint(args):
+    measures_coverage = getattr(early_config.known_args_namespace, "cov_source", None)
+    if measures_coverage or not options.WITH_VALUE.isdisjoint(args):
         from pytest_dynworkflow.pytest_plugin import early
 
-        early.leave_coverage_to_the_tests(early_config)
+        early.turn_off_coverage_for_workflows(early_config)
         early.restart_if_misread(early_config, args)
     return (yield)
 
 
 @pytest.hookimpl(specname="pytest_load_initial_conftests", tryfirst=True)
 def pytest_before_conftests(early_config: pytest.Config) -> None:
-    if (discovery.NamedFiles(early_config, []).root / ".dynamic-workflows" / "runs").exists():
+    root = find_project_root(early_config)
+    if (root / LANDINGS).exists():
         from pytest_dynworkflow.pytest_plugin.repair import repair_landings
 
-        repair_landings(early_config)
+        repair_landings(early_config, root)
     note_open_files(early_config)
 
 
@@ -55,34 +56,28 @@ def _before_cache_clear(config: pytest.Config) -> None:
     journal = options.pytests_cache(config) / options.JOURNAL_IN_CACHE
     if not journal.exists():
         return
-    if not discovery.typed(config, ["--cache-clear"]):
+    if not only_typed(config, ["--cache-clear"]):
         from pytest_dynworkflow.pytest_plugin import early
 
-        early.spare_the_journal(config)
+        early.clear_cache_except_journal(config)
     elif config.option.wf_plan:
         raise pytest.UsageError("--wf-plan changes nothing, so it cannot go with --cache-clear")
     else:
         from pytest_dynworkflow.journal.store import count_answers
 
-        config.stash[_DROPPED] = count_answers(journal)
-
-
-@pytest.hookimpl(tryfirst=True, optionalhook=True)
-def pytest_xdist_auto_num_workers(config: pytest.Config) -> int | None:
-    if "PYTEST_XDIST_AUTO_NUM_WORKERS" in os.environ or not discovery.of(config).with_steps:
-        return None
-    return options.concurrency(config) or _AUTO_WORKERS
+        config.stash[_DROPPED_ANSWERS] = count_answers(journal)
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    named = discovery.of(config)
+    named = named_files(config)
     run_contexts.append(RunContext(named.root))
-    config.add_cleanup(_leave_scope)
-    fixtures.register(config, over_others=bool(named.with_steps))
+    config.add_cleanup(_leave_run_context)
+    fixtures.register(config, over_other_plugins=bool(named.with_decorator_line))
     if named.candidates:
-        from pytest_dynworkflow.pytest_plugin.compat import plain_imports
+        from pytest_dynworkflow.pytest_plugin.compat import faulthandler_timeout, plain_imports
 
         plain_imports.install(config)
+        faulthandler_timeout.install(config, lambda item: fixtures.CONTEXT in item.stash)
     workerinput = getattr(config, "workerinput", None)
     if workerinput is None and named.candidates:
         from pytest_dynworkflow.pytest_plugin.controller import ControllerPlugin
@@ -94,26 +89,28 @@ def pytest_configure(config: pytest.Config) -> None:
         config.pluginmanager.register(XdistWorker(config, named), "dynworkflow-worker")
 
 
-def _leave_scope() -> None:
+def _leave_run_context() -> None:
     run_contexts.pop()
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_sessionstart(session: pytest.Session) -> None:
     config = session.config
-    if config.option.wf_plan and not discovery.of(config).candidates:
-        raise pytest.UsageError("--wf-plan needs a workflow: name its file on the command line")
+    if config.option.wf_plan and not named_files(config).candidates:
+        raise pytest.UsageError(options.PLAN_NEEDS_WORKFLOW)
     terminal = config.pluginmanager.get_plugin("terminalreporter")
-    if terminal and (dropped := config.stash.get(_DROPPED, 0)):
+    if terminal and (dropped := config.stash.get(_DROPPED_ANSWERS, 0)):
         answers = "answer" if dropped == 1 else "answers"
         terminal.write_line(f"--cache-clear dropped {dropped} paid {answers}", yellow=True)
 
 
 def pytest_pycollect_makeitem(collector: pytest.Module, obj: object) -> list[pytest.Item] | None:
-    """A step in a file that was not named is not collected, whatever it is called."""
+    """Pass over a step in a file that was not named, and refuse one that discovery missed."""
     if type(obj) is not types.FunctionType or STEP_ATTRIBUTE not in vars(obj):
         return None
-    is_named = collector.path in discovery.of(collector.config).named
-    if is_named and obj.__module__ == collector.obj.__name__:
-        raise collector.CollectError(fixtures.not_recognised(collector.path))
+    if collector.path in named_files(collector.config).node_ids:
+        from pytest_dynworkflow.pytest_plugin.collection import has_steps_to_run
+
+        if isinstance(collector, pytest.Module) and has_steps_to_run(collector):
+            raise collector.CollectError(fixtures.not_recognised(collector.path))
     return []

@@ -11,7 +11,8 @@ from typing import Any
 import pytest
 
 from pytest_dynworkflow.model.errors import SetupError
-from pytest_dynworkflow.pytest_plugin import discovery, early
+from pytest_dynworkflow.pytest_plugin import early
+from pytest_dynworkflow.pytest_plugin.project_root import find_project_root
 from pytest_dynworkflow.reports.status import read_status
 
 _OPTIONS = {
@@ -71,7 +72,7 @@ def _probe(words: list[str]) -> pytest.Config:
 
 
 def project_root(config: pytest.Config) -> Path:
-    return discovery.of(config).root
+    return find_project_root(config)
 
 
 def last_run(root: Path, workflow: str | None) -> dict[str, Any]:

@@ -27,11 +27,14 @@ from pytest_dynworkflow.model.calls import AgentSpec
 from pytest_dynworkflow.model.digests import digest
 from pytest_dynworkflow.model.errors import SetupError
 from pytest_dynworkflow.model.run import Run, StepRecord
-from pytest_dynworkflow.pytest_plugin import discovery, options
+from pytest_dynworkflow.pytest_plugin import options
 from pytest_dynworkflow.pytest_plugin.call_sites import CallSites
 from pytest_dynworkflow.pytest_plugin.collection import CollectedFile, CollectionPlugin
+from pytest_dynworkflow.pytest_plugin.discovery import named_files
 from pytest_dynworkflow.pytest_plugin.items import StepItem
+from pytest_dynworkflow.pytest_plugin.project_root import path_in_project
 from pytest_dynworkflow.pytest_plugin.selection import selection_for
+from pytest_dynworkflow.pytest_plugin.source_text import read_source
 from pytest_dynworkflow.workers.xdist import is_remote
 from pytest_dynworkflow.workflow.arguments import check_types
 from pytest_dynworkflow.workflow.graph import Graph, StepNode
@@ -46,22 +49,23 @@ def assemble(
     roster: Roster,
     survivors: set[str],
 ) -> list[Workflow]:
-    named = discovery.of(config)
-    modules = _local_modules(named, config.rootpath)
-    own = {path for path in (*modules, *named.with_steps) if _beside_workflow(path, named)}
+    named = named_files(config)
+    modules = _local_modules(named.root, config.rootpath)
+    helper_folders = _helper_folders(collection, named.root)
+    own = {path for path in modules if path.parent in helper_folders}
     own |= {collected.module.path for collected in collection.workflows}
     _check_params(config, collection, own)
     _check_names(collection.workflows)
     read = [named.root / file for file in collection.reads.files]
     sources = sorted({path.resolve() for path in (*modules, *own, *read, roster.file)})
-    code = digest(*map(discovery.read_source, sources), to_json(collection.run_context.params))
-    own_files = [name for path in sorted(own) if (name := named.in_project(path))]
+    code = digest(*map(read_source, sources), to_json(collection.run_context.params))
+    own_files = [name for path in sorted(own) if (name := path_in_project(config, path))]
     workflows = []
     for collected in collection.workflows:
         graph = _graph(collected)
         runs = not config.option.collectonly
         agents = _agents(config, collected, roster, settings) if runs else {}
-        nodeids = named.named[collected.module.path]
+        nodeids = named.node_ids[collected.module.path]
         run = _run(config, collection, collected, settings, graph)
         selection = selection_for(config, settings, collected, graph, nodeids, survivors, run)
         run.agents = {role: describe(spec, with_version=False) for role, spec in agents.items()}
@@ -211,9 +215,9 @@ def _run(
     )
 
 
-def _local_modules(named: discovery.NamedFiles, rootdir: Path) -> list[Path]:
+def _local_modules(root: Path, rootdir: Path) -> list[Path]:
     """Through a symlink, pytest's rootdir is another way to the project root."""
-    prefixes = tuple(f"{folder}{os.sep}" for folder in (named.root, rootdir))
+    prefixes = tuple(f"{folder}{os.sep}" for folder in (root, rootdir))
     return [Path(file) for file in _module_files() if file.startswith(prefixes)]
 
 
@@ -224,9 +228,6 @@ def _module_files() -> Iterator[str]:
             yield file
 
 
-def _beside_workflow(path: Path, named: discovery.NamedFiles) -> bool:
-    """A helper module in a folder of workflows is part of them, not of the project."""
-    if path in named.with_steps:
-        return True
-    is_beside = any(path.parent == workflow.parent for workflow in named.with_steps)
-    return is_beside and path.parent.resolve() != named.root
+def _helper_folders(collection: CollectionPlugin, root: Path) -> set[Path]:
+    """Return the folders whose modules are part of a workflow, and not of the project."""
+    return {path.parent for path in collection.files_with_steps if path.parent.resolve() != root}

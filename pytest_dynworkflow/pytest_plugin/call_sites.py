@@ -1,39 +1,61 @@
-"""What a workflow file's calls spell out, so that it can be checked before any of them runs."""
+"""Reads the calls in a workflow file, so that their arguments can be checked before the run."""
 
 from __future__ import annotations
 
 import ast
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pytest_dynworkflow.pytest_plugin.discovery import read_source
-from pytest_dynworkflow.pytest_plugin.outline import last_name, parse
+from pytest_dynworkflow.pytest_plugin.source_text import read_source
 
 # Evaluating these only looks things up: no function of the workflow is called.
-_PLAIN = (
-    *(ast.Name, ast.Attribute, ast.Subscript, ast.Constant, ast.Tuple, ast.List, ast.Dict),
-    *(ast.BinOp, ast.BitOr, ast.Load),
+_LOOKUP_NODES = (
+    ast.Name,
+    ast.Attribute,
+    ast.Subscript,
+    ast.Constant,
+    ast.Tuple,
+    ast.List,
+    ast.Dict,
+    ast.BinOp,
+    ast.BitOr,
+    ast.Load,
 )
 
 
 class CallSites:
+    """The syntax tree of one file, with queries about the calls and names in it."""
+
     def __init__(self, path: Path) -> None:
-        self._statements = (parse(read_source(path)) or ast.Module([], [])).body
+        # Importing the file reports its warnings and errors.
+        with warnings.catch_warnings(action="ignore"):
+            try:
+                self._tree = ast.parse(read_source(path))
+            except (SyntaxError, ValueError):
+                self._tree = ast.Module([], [])
+
+    def used_names(self) -> set[str]:
+        """Return the variables that the file reads."""
+        names = (node for node in ast.walk(self._tree) if isinstance(node, ast.Name))
+        return {name.id for name in names if isinstance(name.ctx, ast.Load)}
 
     def first_arguments(self, function: str) -> list[str]:
-        calls = (call for statement in self._statements for call in _calls(statement, function))
-        texts = (c.args[0].value for c in calls if c.args and isinstance(c.args[0], ast.Constant))
-        return list(dict.fromkeys(text for text in texts if isinstance(text, str)))
+        """Return the distinct string literals that calls of `function` have as first argument."""
+        found = []
+        for statement in self._tree.body:
+            for call in _calls_of(function, statement):
+                match call.args:
+                    case [ast.Constant(value=str(text)), *_] if text not in found:
+                        found.append(text)
+        return found
 
     def schemas(self, namespace: dict[str, Any]) -> Iterator[tuple[int, object]]:
-        """Each `schema=` that is made of the module's own names, with its line."""
-        for statement in self._statements:
-            keywords = [k for call in _calls(statement, "agent") for k in call.keywords]
-            for node in (keyword.value for keyword in keywords if keyword.arg == "schema"):
-                parts = list(ast.walk(node))
-                names = {part.id for part in parts if isinstance(part, ast.Name)}
-                if names & _bound_in(statement) or not all(isinstance(p, _PLAIN) for p in parts):
+        """Yield the line and value of each `schema=` that is made of the module's own names."""
+        for statement in self._tree.body:
+            for node in _schema_arguments(statement):
+                if not _is_global_lookup(node, statement):
                     continue
                 try:
                     schema = eval(ast.unparse(node), namespace)
@@ -43,12 +65,30 @@ class CallSites:
                     yield node.lineno, schema
 
 
-def _calls(statement: ast.stmt, function: str) -> Iterator[ast.Call]:
-    calls = (node for node in ast.walk(statement) if isinstance(node, ast.Call))
-    return (call for call in calls if last_name(call) == function)
+def _calls_of(function: str, statement: ast.stmt) -> Iterator[ast.Call]:
+    for node in ast.walk(statement):
+        match node:
+            case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name)) if name == function:
+                yield node
 
 
-def _bound_in(statement: ast.stmt) -> set[str]:
+def _schema_arguments(statement: ast.stmt) -> Iterator[ast.expr]:
+    for call in _calls_of("agent", statement):
+        for keyword in call.keywords:
+            if keyword.arg == "schema":
+                yield keyword.value
+
+
+def _is_global_lookup(expression: ast.expr, statement: ast.stmt) -> bool:
+    """Return whether the expression calls nothing, and uses no name that the statement binds."""
+    parts = list(ast.walk(expression))
+    if not all(isinstance(part, _LOOKUP_NODES) for part in parts):
+        return False
+    names = {part.id for part in parts if isinstance(part, ast.Name)}
+    return names.isdisjoint(_names_bound_in(statement))
+
+
+def _names_bound_in(statement: ast.stmt) -> set[str]:
     names = set()
     for node in ast.walk(statement):
         match node:

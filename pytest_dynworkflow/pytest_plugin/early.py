@@ -1,4 +1,4 @@
-"""What has to be settled before pytest loads a conftest.py."""
+"""Corrects pytest's settings for a workflow, before pytest and its plugins act on them."""
 
 from __future__ import annotations
 
@@ -6,42 +6,71 @@ import os
 import shlex
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
-from pytest_dynworkflow.pytest_plugin import discovery, options
+from pytest_dynworkflow.pytest_plugin import options
+from pytest_dynworkflow.pytest_plugin.discovery import (
+    FIXTURE_NAMES,
+    NamedFiles,
+    only_typed,
+    typed_words,
+)
+from pytest_dynworkflow.pytest_plugin.project_root import argument_path
+from pytest_dynworkflow.pytest_plugin.source_text import read_source
+
+COVERAGE_TURNED_OFF = pytest.StashKey[bool]()
 
 
-def leave_coverage_to_the_tests(config: pytest.Config) -> None:
-    """The --cov of addopts would erase the suite's data, and fail a workflow on its threshold."""
-    given, words = config.known_args_namespace, discovery.typed_words(config)
-    if not getattr(given, "cov_source", None) or any(w.split("=")[0] == "--cov" for w in words):
+def turn_off_coverage_for_workflows(config: pytest.Config) -> None:
+    """Drop the --cov of addopts if the command line names only what looks like workflows.
+
+    It would erase the suite's data, and fail the workflow on the suite's threshold.
+    """
+    given = config.known_args_namespace
+    if not getattr(given, "cov_source", None):
+        return
+    if any(word.partition("=")[0] == "--cov" for word in typed_words(config)):
         return
     # The value of an option that a conftest.py adds still passes for a path here.
     arguments = [
         argument
-        for argument in discovery.typed(config, given.file_or_dir)
-        if os.path.exists(config.invocation_params.dir / argument.partition("::")[0])  # noqa: PTH110
+        for argument in only_typed(config, given.file_or_dir)
+        if os.path.exists(argument_path(config, argument))  # noqa: PTH110 (never raises)
     ]
-    named = discovery.NamedFiles(config, arguments)
-
-    def is_workflow(path: Path) -> bool:
-        return path in named.with_steps or (path in named.candidates and not _may_override(path))
-
-    def holds_only_workflows(argument: str) -> bool:
-        files = named.files_of(argument)
-        if not any(map(is_workflow, files)):
-            return False
-        tests = filter(named.is_test_file, named.path_of(argument).rglob("*.py"))
-        return all(map(is_workflow, tests))
-
-    if arguments and all(map(holds_only_workflows, arguments)):
-        given.cov_source = []
+    if not arguments:
+        return
+    named = NamedFiles(config, arguments)
+    for argument in arguments:
+        if not any(_looks_like_workflow(path, named) for path in named.files_of(argument)):
+            return
+        for path in argument_path(config, argument).rglob("*.py"):
+            if named.is_test_file(path) and not _looks_like_workflow(path, named):
+                return
+    given.cov_source = []
+    config.stash[COVERAGE_TURNED_OFF] = True
 
 
-def spare_the_journal(config: pytest.Config) -> None:
+def _looks_like_workflow(path: Path, named: NamedFiles) -> bool:
+    if path in named.with_decorator_line:
+        return True
+    if path in named.may_have_steps and not named.is_test_file(path):
+        return True
+    return path in named.may_use_fixtures and not _conftest_may_replace_fixture(path)
+
+
+def _conftest_may_replace_fixture(path: Path) -> bool:
+    """Return whether a conftest.py above the file may have a fixture with a name of ours."""
+    text = b"".join(read_source(folder / "conftest.py") for folder in path.parents)
+    signs = ["pytest_plugins", "import *", "name="]
+    for name in FIXTURE_NAMES:
+        signs += [f"def {name}(", f"import {name}"]
+    return any(sign.encode() in text for sign in signs)
+
+
+def clear_cache_except_journal(config: pytest.Config) -> None:
     """Do the work of a --cache-clear in addopts, which would make every run pay in full."""
     cache = options.pytests_cache(config)
     config.option.cacheclear = False
@@ -50,47 +79,44 @@ def spare_the_journal(config: pytest.Config) -> None:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def _may_override(path: Path) -> bool:
-    """Whether a conftest.py above the file may have a fixture with a name of ours."""
-    text = b"".join(discovery.read_source(folder / "conftest.py") for folder in path.parents)
-    signs = [f"def {name}(" for name in discovery.FIXTURES] + [
-        "pytest_plugins",
-        "import *",
-        "name=",
-    ]
-    signs += [f"import {name}" for name in discovery.FIXTURES]
-    return any(sign.encode() in text for sign in signs)
-
-
 def restart_if_misread(config: pytest.Config, args: list[str]) -> None:
-    """pytest picks its rootdir before it knows our options, and takes their values for tests.
+    """Start pytest anew if it took the value of one of our options for a path to test.
 
-    So `--wf-journal ../answers` would move the project. `--wf-journal=../answers` does not.
+    pytest picks its rootdir before it knows our options. So `--wf-journal ../answers` would move
+    the project, and `--wf-journal=../answers` does not.
     """
-    typed = discovery.typed_words(config)
-    joined, added = _joined(typed), _environment_words()
-    if joined != typed or _joined(added) != added:
-        given = config.known_args_namespace
-        given.noconftest, given.capture, given.cov_source, args[:] = True, "no", [], []
-        config.pluginmanager.register(_Restart(joined))
+    typed = typed_words(config)
+    joined = _join_path_values(typed)
+    from_environment = _environment_words()
+    if joined == typed and _join_path_values(from_environment) == from_environment:
+        return
+    # This first start must load and measure nothing.
+    given = config.known_args_namespace
+    given.noconftest = True
+    given.capture = "no"
+    given.cov_source = []
+    args.clear()
+    config.pluginmanager.register(_RestartPlugin(joined))
 
 
 @contextmanager
 def environment_read_rightly() -> Iterator[None]:
-    """PYTEST_ADDOPTS is misread in the same way."""
+    """Join our options to their values in PYTEST_ADDOPTS, which is misread in the same way."""
     with pytest.MonkeyPatch.context() as patch:
         if words := _environment_words():
-            patch.setenv("PYTEST_ADDOPTS", shlex.join(_joined(words)))
+            patch.setenv("PYTEST_ADDOPTS", shlex.join(_join_path_values(words)))
         yield
 
 
 def _environment_words() -> list[str]:
-    with suppress(ValueError):  # pytest says what is wrong with the quotes
+    try:
         return shlex.split(os.environ.get("PYTEST_ADDOPTS", ""))
-    return []
+    except ValueError:
+        return []  # pytest says what is wrong with the quotes
 
 
-def _joined(words: list[str]) -> list[str]:
+def _join_path_values(words: list[str]) -> list[str]:
+    """Write `--wf-option PATH` as `--wf-option=PATH`, for each path that exists."""
     joined: list[str] = []
     for word in words:
         if joined and joined[-1] in options.WITH_VALUE and os.path.exists(word):  # noqa: PTH110
@@ -100,8 +126,8 @@ def _joined(words: list[str]) -> list[str]:
     return joined
 
 
-class _Restart:
-    """A pytest plugin."""
+class _RestartPlugin:
+    """The plugin that runs pytest with a corrected command line, in place of this run."""
 
     def __init__(self, words: list[str]) -> None:
         self._words = words

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from pytest_dynworkflow.pytest_plugin import options
-from pytest_dynworkflow.pytest_plugin.discovery import read_source
+from pytest_dynworkflow.pytest_plugin.source_text import read_source
 
 _OPEN_AT_START = pytest.StashKey[set[tuple[int, int]]]()
 _NODE_HOOKS = ("pytest_configure_node", "pytest_testnodeready", "pytest_testnodedown")

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable
 import pytest
 
 from pytest_dynworkflow.pytest_plugin.compat import pytest_internals
-from pytest_dynworkflow.pytest_plugin.discovery import read_source
+from pytest_dynworkflow.pytest_plugin.source_text import read_source
 from pytest_dynworkflow.workflow.run_context import RunContext
 
 _SECTIONS = {".cfg": "[tool:pytest]", ".toml": "[tool.pytest.ini_options]"}

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import pytest
 
-from pytest_dynworkflow.pytest_plugin import discovery
+from pytest_dynworkflow.pytest_plugin.discovery import typed_words
+from pytest_dynworkflow.pytest_plugin.project_root import find_project_root
 
 if TYPE_CHECKING:
     from pytest_dynworkflow.engine.settings import Settings
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 N = TypeVar("N", int, float)
 _DEFAULT_MAX_CALLS = 1000
 JOURNAL_IN_CACHE = Path("d", "dynworkflow", "journal.sqlite")
+PLAN_NEEDS_WORKFLOW = "--wf-plan needs a workflow: name its file on the command line"
 
 # Each of these is also the ini setting wf_NAME.
 _VALUES = {
@@ -67,7 +69,7 @@ def read_settings(config: pytest.Config) -> Settings:
 
     check_ini(config, [_ini(name) for name in (*_VALUES, "set", "no-apply", "fork")])
     max_calls = _number(config, "max-calls", int, 0)
-    usual_baseline = discovery.of(config).root / ".dynamic-workflows" / "baseline.json"
+    usual_baseline = find_project_root(config) / ".dynamic-workflows" / "baseline.json"
     return Settings(
         agent=agent_override(config),
         baseline=_path(config, "baseline") or (usual_baseline if usual_baseline.exists() else None),
@@ -119,7 +121,7 @@ def assignments(given: list[str]) -> dict[str, str]:
 
 def repeatable(config: pytest.Config) -> list[str]:
     """The options that a command needs to repeat a part of this run."""
-    option, typed = config.option, tuple(discovery.typed_words(config))
+    option, typed = config.option, tuple(typed_words(config))
     names = [f"wf-{name}" for name in (*_VALUES, "since")] + ["rootdir", "confcutdir"]
     words = [f"--{name}={value}" for name in names if (value := config.getoption(_dest(name)))]
     words += [f"--wf-set={text}" for text in option.wf_set]
@@ -137,7 +139,7 @@ def cache_folder(config: pytest.Config) -> Path | None:
     """pytest's cache, but under the project root where that is not pytest's rootdir."""
     if not config.pluginmanager.has_plugin("cacheprovider"):
         return None
-    return discovery.of(config).root / _cache_dir(config)
+    return find_project_root(config) / _cache_dir(config)
 
 
 def journal_path(config: pytest.Config) -> Path | None:
@@ -147,7 +149,7 @@ def journal_path(config: pytest.Config) -> Path | None:
     return cache and cache / JOURNAL_IN_CACHE
 
 
-def outputs(config: pytest.Config) -> list[Path]:
+def output_paths(config: pytest.Config) -> list[Path]:
     """What pytest and its usual plugins write during a run."""
     names = ("xmlpath", "log_file", "basetemp", "htmlpath", "report_log", "json_report_file")
     given = [config.getoption(name, None) for name in names]

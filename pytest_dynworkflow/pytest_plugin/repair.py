@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from pytest_dynworkflow.model.places import LANDINGS
-from pytest_dynworkflow.pytest_plugin.discovery import NamedFiles
 
 
-def repair_landings(config: pytest.Config) -> None:
+def repair_landings(config: pytest.Config, root: Path) -> None:
     """It leaves no thread or open file, so workers can be forked."""
-    root = NamedFiles(config, []).root
     if not any((root / LANDINGS).glob("*.pending")):
         return
     from pytest_dynworkflow.landing.writer import Writer

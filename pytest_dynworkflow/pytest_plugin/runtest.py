@@ -5,7 +5,6 @@ Reports are handed back and not logged: an item's outcome is only final once its
 
 from __future__ import annotations
 
-import faulthandler
 import os
 import types
 from collections.abc import Generator
@@ -88,7 +87,6 @@ class ItemRunner:
         context = item.stash.get(CONTEXT, None)
         if context is None:
             return None
-        faulthandler.cancel_dump_traceback_later()  # `faulthandler_timeout` is for unit tests
         end, self._made = context.end, []
         with Reads(context.root) as reads:
             phases = pytest_internals.run_without_logging(item, nextitem)

@@ -37,8 +37,19 @@ def is_remote(spec: str) -> bool:
     return not spec.rpartition("*")[2].startswith("popen") or "chdir=" in spec or "via=" in spec
 
 
+def replace_auto_worker_count(config: pytest.Config, count: int) -> None:
+    """Make `-n auto` mean `count` workers, in place of the number that xdist worked out."""
+    given = getattr(config.known_args_namespace, "numprocesses", None)
+    if given not in ("auto", "logical") or config.getoption("usepdb", False):
+        return
+    config.option.numprocesses = count
+    config.option.tx = ["popen"] * min(count, config.option.maxprocesses or count)
+    if config.option.dist == "no":
+        config.option.dist = "load"
+
+
 class XdistTakeover:
-    """Holds xdist's own session back until collection shows whether there is a workflow."""
+    """The plugin that holds xdist's session back until collection shows if there is a workflow."""
 
     def __init__(self) -> None:
         self._held: dict[str, Any] = {}
@@ -52,6 +63,7 @@ class XdistTakeover:
             manager.unregister(plugin)
 
     def hand_back(self, session: pytest.Session) -> None:
+        """Let xdist start its workers and run the session, as it would have."""
         self._handed_back = True
         for name, plugin in self._held.items():
             session.config.pluginmanager.register(plugin, name)

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import inspect
 import itertools
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
+from types import FunctionType, ModuleType
 from typing import Any, NoReturn, TypeVar, overload
 
 from pytest_dynworkflow.model.errors import Rejected, SetupError
@@ -17,8 +20,20 @@ from pytest_dynworkflow.workflow.values import to_json
 F = TypeVar("F", bound=Callable[..., Any])
 
 
+def _file_being_imported() -> Path:
+    """Return the file of the innermost module whose top-level code is running."""
+    frame = sys._getframe()
+    while frame.f_back is not None:
+        if frame.f_code.co_name == "<module>" and "__file__" in frame.f_globals:
+            break
+        frame = frame.f_back
+    return Path(frame.f_globals.get("__file__", frame.f_code.co_filename))
+
+
 @dataclass(eq=False)
 class Step:
+    """What a step decorator says about a function: the source of its items, and their needs."""
+
     kind: StepKind
     function: Callable[..., Any]
     argument: str | None = None
@@ -27,6 +42,12 @@ class Step:
     needs: dict[str, Step] = field(default_factory=dict)
     """The steps that must end first, by the parameter that gets their results."""
     rounds: int = 0
+    defined_in: Path = field(default_factory=_file_being_imported)
+    """The file whose import made the step. A factory's own module may be another one."""
+
+    def is_defined_in(self, module: ModuleType) -> bool:
+        """Return whether the module made this step, and did not import it."""
+        return self.defined_in == Path(module.__file__ or "")
 
     @property
     def arguments(self) -> list[str]:
@@ -39,7 +60,10 @@ class Step:
 
 
 def step_of(candidate: object) -> Step | None:
-    found = vars(candidate).get(STEP_ATTRIBUTE) if inspect.isfunction(candidate) else None
+    """Return the step that a decorator made of this function, or None for any other object."""
+    if type(candidate) is not FunctionType:  # isinstance() would wake a lazy proxy
+        return None
+    found = vars(candidate).get(STEP_ATTRIBUTE)
     return found if isinstance(found, Step) else None
 
 

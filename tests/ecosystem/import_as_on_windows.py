@@ -44,7 +44,8 @@ def windows_import(name, namespace=None, *others, **keywords):
     return as_on_windows(module) if module in LACKS | HAS else module
 
 
-builtins.__import__ = windows_import
-for found in pkgutil.walk_packages(pytest_dynworkflow.__path__, "pytest_dynworkflow."):
-    if not found.name.endswith("__main__"):
-        importlib.import_module(found.name)
+if __name__ == "__main__":
+    builtins.__import__ = windows_import
+    for found in pkgutil.walk_packages(pytest_dynworkflow.__path__, "pytest_dynworkflow."):
+        if not found.name.endswith("__main__"):
+            importlib.import_module(found.name)

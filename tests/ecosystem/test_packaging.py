@@ -129,7 +129,7 @@ def test_an_ordinary_run_imports_next_to_nothing(sandbox):
 
         def test_it():
             ours = [name for name in sys.modules if name.startswith("pytest_dynworkflow")]
-            assert len(ours) <= 13, ours
+            assert len(ours) <= 16, ours
             assert not {"pydantic", "git", "jsonschema", "psutil", "sqlite3"} & set(sys.modules)
         """,
     )

@@ -55,6 +55,19 @@ def test_a_strict_project(sandbox, mode):
     assert "fork()" not in result.stderr.str()
 
 
+def test_the_faulthandler_timer_is_started_for_tests_and_not_for_steps(sandbox):
+    spy = "import faulthandler\nTIMERS = []\n"
+    spy += "faulthandler.dump_traceback_later = lambda seconds, **rest: TIMERS.append(seconds)"
+    sandbox.write("spy.py", spy)
+    sandbox.write("test_it.py", "def test_it(): ...")
+    sandbox.workflow("@once\ndef work(): ...")
+    sandbox.write(
+        "conftest.py", "import spy\ndef pytest_unconfigure(): print('timers', spy.TIMERS)"
+    )
+    result = sandbox.run("test_it.py", "-o", "faulthandler_timeout=50")
+    result.stdout.fnmatch_lines(["*2 passed*", "timers [[]50.0]"])
+
+
 def test_a_doctest_run_does_not_hide_an_empty_source(sandbox):
     sandbox.workflow('@each(f=files("*.rs"))\ndef s(f): ...')
     sandbox.run("--doctest-modules").stderr.fnmatch_lines(["*.rs*"])
@@ -303,6 +316,7 @@ ORDINARY = {
             assert not workspace
     ''',
     "tests/test_b.py": "def test_other(): ...",
+    "tests/script.py": "from pytest_dynworkflow import Finding\n1 / 0",
 }
 
 
@@ -314,8 +328,8 @@ def test_a_suite_with_no_workflow_reads_as_if_the_plugin_were_absent(sandbox):
         lines = sandbox.pytest(*arguments).outlines
         return [line.partition(" in ")[0].strip("= ") for line in lines if "plugins:" not in line]
 
-    assert "1 failed, 2 passed" in output("tests", "-n", "1")
-    for arguments in (["tests", "--lf"], ["tests/test_a.py::test_own"]):
+    assert "1 failed, 2 passed" in output("tests")
+    for arguments in (["tests", "--lf"], ["tests", "-n1"], ["tests/test_a.py::test_own"]):
         assert output(*arguments) == output(*arguments, "-p", "no:dynworkflow")
     assert not (sandbox.root / ".dynamic-workflows" / "runs").exists()
 

@@ -91,14 +91,86 @@ def test_steps_that_come_through_helper_modules_run(sandbox, monkeypatch):
         "workflows/dotted.py": "import kit.steps\nwork = kit.steps.make()",
         "workflows/decorated.py": "from kit import (\n  once,\n)\n@once\ndef work(): ...",
         "workflows/borrowed.py": "from kit.steps import ready",
-        # Neither of these is imported: one borrows what runs anyway, and one only uses a step.
-        "workflows/again.py": "from decorated import work\n1 / 0",
-        "workflows/script.py": "from kit import ready\nready()\n1 / 0",
+        # Neither of these runs a step: one borrows what runs anyway, and one only uses a step.
+        "workflows/again.py": "from decorated import work",
+        "workflows/uses.py": "from kit import ready\ndef test_helper(): ready()",
+        "workflows/script.py": "import json, unrelated\n1 / 0",
+        "unrelated.py": "def once(): ...",
     }
     for name, text in sources.items():
         sandbox.write(name, text)
     sandbox.pytest("workflows").assert_outcomes(passed=7)
     sandbox.pytest("workflows/made.py").assert_outcomes(passed=1)
+
+
+def test_a_helper_module_lists_files_for_the_workflow_beside_it(sandbox):
+    sandbox.write("a.txt", "text")
+    sandbox.workflow('CHANGED = files("*.txt")', "workflows/common.py")
+    sandbox.write(FLOW, "from common import CHANGED, each\n@each(f=CHANGED)\ndef work(f): ...")
+    sandbox.commit()
+    assert sandbox.pytest("workflows", "--wf-since=HEAD").ret == 0
+
+
+def test_a_file_that_the_text_search_misses_is_refused(sandbox):
+    sandbox.workflow("@once\ndef ready(): ...", "hidden/kit.py")
+    sandbox.write(FLOW, "import sys\nsys.path.append('hidden')\nfrom kit import ready")
+    result = sandbox.run()
+    result.stdout.fnmatch_lines(["*flow.py was not recognised as a workflow*"])
+    sandbox.write(FLOW, f"import pytest_dynworkflow\n{sandbox.read(FLOW)}")
+    sandbox.run().assert_outcomes(passed=1)
+
+
+def test_a_test_file_runs_the_steps_that_a_factory_makes_in_it(sandbox):
+    factory = "def make():\n    @once\n    def made(): ...\n    return made\nready = make()"
+    sandbox.workflow(factory, "kit.py")
+    source = "from kit import make, ready\nwork = make()\ndef test_it(): ..."
+    sandbox.write("tests/test_it.py", source)
+    sandbox.pytest("tests").stdout.fnmatch_lines(["*test_it.py was not recognised as a workflow*"])
+    sandbox.write("tests/test_it.py", f"import pytest_dynworkflow\n{source}")
+    assert sandbox.pytest("tests").ret == 0
+    assert sandbox.statuses("test_it") == {"work": "passed", "test_it": "passed"}
+
+
+def test_node_ids_select_in_a_file_that_turns_out_to_have_no_steps(sandbox):
+    source = """
+        def test_a(): ...
+
+        class TestB:
+            @pytest.mark.parametrize("n", [1, 2])
+            def test_c(self, n): ...
+    """
+    sandbox.workflow(source, "test_it.py")
+    result = sandbox.pytest("test_it.py::TestB::test_c[2]", "-v")
+    result.stdout.fnmatch_lines(["*collected 1 item", "*test_c[[]2] PASSED*"])
+    sandbox.pytest("test_it.py::TestB", "-n1").assert_outcomes(passed=2)
+    result = sandbox.pytest("test_it.py::test_a", "test_it.py::test_z")
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    result.stderr.fnmatch_lines(["*not found: *test_it.py::test_z"])
+    assert sandbox.pytest("test_it.py", "--wf-plan").ret == pytest.ExitCode.USAGE_ERROR
+
+
+def test_auto_workers_go_by_what_collection_finds(sandbox):
+    sandbox.write("conftest.py", "def pytest_xdist_auto_num_workers(): return 1")
+    sandbox.workflow("def test_it(): ...")
+    sandbox.run("-nauto").stdout.fnmatch_lines(["1 worker [[]1 item]"])
+    sandbox.workflow("@once\ndef work(): ...")
+    for option, count in [("-ra", 16), ("--wf-concurrency=5", 5), ("--maxprocesses=3", 3)]:
+        sandbox.run("-nauto", option).stdout.fnmatch_lines([f"workers: up to {count},*"])
+
+
+@pytest.mark.parametrize("decorator", ["once", "step"])
+def test_steps_get_our_fixture_over_a_plugins_but_not_over_a_conftests(sandbox, decorator):
+    theirs = "import pytest\n@pytest.fixture\ndef {}(): return 'theirs'\n"
+    sandbox.write("their_plugin.py", theirs.format("shell") + theirs.format("report"))
+    sandbox.write("conftest.py", theirs.format("report"))
+    sandbox.workflow(f"""
+        step = once
+
+        @{decorator}
+        def work(shell, report):
+            assert (shell != "theirs", report) == (True, "theirs")
+    """)
+    sandbox.run("-p", "their_plugin").assert_outcomes(passed=1)
 
 
 def test_a_workflow_that_python_cannot_decode_is_not_passed_over(project):

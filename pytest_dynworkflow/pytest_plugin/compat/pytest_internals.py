@@ -15,15 +15,22 @@ import pytest
 
 
 class PluginFixture:
-    def __init__(self, definition: Any, folder: Path | None) -> None:
-        code = getattr(inspect.unwrap(definition), "__code__", None)
-        count = code.co_argcount + code.co_kwonlyargcount if code else 0
+    """A fixture that a plugin or a conftest.py defines, before pytest has parsed it."""
+
+    def __init__(self, definition: Any, conftest_folder: Path | None) -> None:
         self.definition = definition
         self.name: str = definition.name
-        self.parameters: tuple[str, ...] = code.co_varnames[:count] if code else ()
         self.autouse: bool = definition._fixture_function_marker.autouse
-        self.folder = folder
+        self.conftest_folder = conftest_folder
         """Where it applies, if it is from a conftest.py."""
+        self.parameters: tuple[str, ...] = ()
+        if code := getattr(inspect.unwrap(definition), "__code__", None):
+            self.parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+
+    @property
+    def is_wrapper(self) -> bool:
+        """Whether it requests the fixture that it overrides, as in `def agent(agent)`."""
+        return self.name in self.parameters
 
 
 def plugin_fixtures(config: pytest.Config) -> Iterator[PluginFixture]:
@@ -39,7 +46,7 @@ def plugin_fixtures(config: pytest.Config) -> Iterator[PluginFixture]:
                 yield PluginFixture(value, folder)
 
 
-def module_called(nodeid: str, parent: Any, path: Path) -> pytest.Module:
+def module_with_node_id(nodeid: str, parent: Any, path: Path) -> pytest.Module:
     id = type(parent.id)(path=nodeid) if hasattr(parent, "id") else nodeid  # text before 9.2
     return pytest.Module.from_parent(parent, path=path, nodeid=id)
 
