@@ -9,7 +9,7 @@ from functools import partial
 
 from benchmarks.measure import PEERS, Repository, cells, run
 from pytest_dynworkflow.agents import catalog
-from pytest_dynworkflow.agents.cli.call import Call
+from pytest_dynworkflow.agents.cli.call import CliCall
 from pytest_dynworkflow.agents.presets import codex, copilot
 from pytest_dynworkflow.model.calls import AgentSpec, Request
 from pytest_dynworkflow.processes.cancel import Cancel
@@ -47,7 +47,7 @@ class Contest:
         request = Request(AgentSpec(cli, cli, options=options), "", root, 60)
         transcript = preset.transcript(root, root)
         self.preset, self.setup = preset, folder / "setup.json"
-        self.call = Call(request, self.binary, root, self.env, "", None, Cancel(), transcript)
+        self.call = CliCall(request, self.binary, root, self.env, "", None, Cancel(), transcript)
 
     def plain(self):
         """With the CLI's default flags. It also unpacks what a first run has to."""

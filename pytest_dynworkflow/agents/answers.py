@@ -9,7 +9,7 @@ import json
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
-from pytest_dynworkflow.agents.extraction import Found, InvalidAnswer, find_json
+from pytest_dynworkflow.agents.extraction import ExtractedJson, InvalidAnswer, find_json
 from pytest_dynworkflow.model.errors import SetupError
 
 __all__ = ["AnswerType", "InvalidAnswer", "answer_type", "repair_prompt"]
@@ -33,32 +33,37 @@ _PYTHON_TYPES: dict[str, type | tuple[type, ...]] = {
 class AnswerType:
     """What a call's answer must be. Made by `answer_type`."""
 
-    def __init__(self, json_schema: dict[str, Any], validate: Callable[[Found], Any]) -> None:
+    def __init__(
+        self, json_schema: dict[str, Any], validate: Callable[[ExtractedJson], Any]
+    ) -> None:
         self.json_schema = json_schema
         text = json.dumps(json_schema, sort_keys=True)
         self.digest = hashlib.sha256(text.encode("ascii")).hexdigest()[:32]
         self._validate = validate
 
     def parse(self, text: str) -> Any:
-        """The validated value, found inside prose or fences. Raises InvalidAnswer."""
+        """Return the validated value, which may stand in prose or a fence. Raises InvalidAnswer."""
         try:
             return self._validate(find_json(text, self._has_shape))
         except RecursionError:
             raise InvalidAnswer("The JSON is nested too deeply.") from None
 
     def _has_shape(self, value: Any) -> bool:
-        """Whether a value amid prose is an attempt at the answer, valid or not."""
+        """Return whether a value amid prose is an attempt at the answer, valid or not."""
         types = self.json_schema.get("type", list(_PYTHON_TYPES))
-        names = [types] if isinstance(types, str) else types
-        if not any(isinstance(value, _PYTHON_TYPES.get(name, object)) for name in names):
+        if isinstance(types, str):
+            types = [types]
+        if not any(isinstance(value, _PYTHON_TYPES.get(name, object)) for name in types):
             return False
         # Any object at all would fit a schema whose fields all have defaults.
         fields = self.json_schema.get("properties")
-        return not (fields and value and isinstance(value, dict)) or any(n in value for n in fields)
+        if fields and value and isinstance(value, dict):
+            return any(name in value for name in fields)
+        return True
 
 
 def answer_type(schema: object) -> AnswerType:
-    """For any type that pydantic takes, or a JSON Schema dict. Raises SetupError if invalid."""
+    """Return the AnswerType of a pydantic type or a JSON Schema. Raises SetupError if invalid."""
     if isinstance(schema, dict):
         try:
             return _from_json_schema(json.dumps(schema, allow_nan=False))
@@ -91,12 +96,12 @@ def _from_type(schema: Any) -> AnswerType:
         reason = str(error).partition("\n")[0].partition(". Set `")[0]
         raise SetupError(f"invalid schema {schema!r:.80}: {reason}; {advice}") from error
 
-    def validate(found: Found) -> Any:
+    def validate(found: ExtractedJson) -> Any:
         try:
             return adapter.validate_json(found.text)
         except pydantic.ValidationError as error:
             problems = error.errors(include_url=False, include_input=False, include_context=False)
-            raise _misfit((each["loc"], each["msg"]) for each in problems) from None
+            raise _schema_mismatch((each["loc"], each["msg"]) for each in problems) from None
 
     return AnswerType(json_schema, validate)
 
@@ -113,24 +118,26 @@ def _from_json_schema(text: str) -> AnswerType:
     try:
         draft.check_schema(schema)
     except jsonschema.SchemaError as error:
-        reason = error.context[0].message if error.context else error.message
+        reason = error.message
+        if error.context:
+            reason = error.context[0].message
         raise SetupError(f"invalid schema at {error.json_path}: {reason}") from error
     _check_references(schema)
     # An empty registry, because the default one fetches a remote $ref.
     validator = draft(schema, registry=referencing.Registry(), format_checker=draft.FORMAT_CHECKER)
 
-    def validate(found: Found) -> Any:
+    def validate(found: ExtractedJson) -> Any:
         errors = list(itertools.islice(validator.iter_errors(found.value), ERRORS_SHOWN))
         if errors:
             closest = (jsonschema.exceptions.best_match([each]) for each in errors)
-            raise _misfit((each.absolute_path, each.message) for each in closest)
+            raise _schema_mismatch((each.absolute_path, each.message) for each in closest)
         return found.value
 
     return AnswerType(schema, validate)
 
 
 def _check_references(schema: dict[str, Any]) -> None:
-    """A reference is otherwise first followed after an answer has been paid for."""
+    """Refuse a broken reference now. Validation would find it only after an answer is paid for."""
     from referencing import Registry, Resource
     from referencing.exceptions import Unresolvable
     from referencing.jsonschema import DRAFT202012
@@ -152,12 +159,18 @@ def _check_references(schema: dict[str, Any]) -> None:
         pending += [(each, resolver.in_subresource(each)) for each in resource.subresources()]
 
 
-def _misfit(problems: Iterable[tuple[Iterable[str | int], str]]) -> InvalidAnswer:
+def _schema_mismatch(problems: Iterable[tuple[Iterable[str | int], str]]) -> InvalidAnswer:
     lines = ["The JSON does not fit the schema:"]
     for path, message in itertools.islice(problems, ERRORS_SHOWN):
-        place = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
+        place = "".join(map(_path_step, path))
         lines.append(_shortened(f"- ${place}: {message}", ERROR_LENGTH))
     return InvalidAnswer("\n".join(lines))
+
+
+def _path_step(step: str | int) -> str:
+    if isinstance(step, int):
+        return f"[{step}]"
+    return f".{step}"
 
 
 def _shortened(text: str, length: int) -> str:
@@ -167,7 +180,10 @@ def _shortened(text: str, length: int) -> str:
 
 
 def repair_prompt(prompt: str, bad_answer: str, error: str) -> str:
-    """The original prompt stays in front, where a provider's prompt cache can hit."""
+    """Return the prompt that asks for a corrected answer.
+
+    The original prompt stays in front, where a provider's prompt cache can hit.
+    """
     return (
         f"{prompt}\n\nYour previous answer to this could not be used:\n"
         f"<previous_answer>\n{_shortened(bad_answer, ANSWER_LENGTH)}\n</previous_answer>\n"

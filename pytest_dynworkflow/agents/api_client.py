@@ -20,6 +20,7 @@ from pydantic_ai.settings import ModelSettings
 
 from pytest_dynworkflow.agents.cli.failures import classify
 from pytest_dynworkflow.model.calls import AgentSpec, Cause, Failure, Reply, Request, Trace, Usage
+from pytest_dynworkflow.model.text import READABLE
 from pytest_dynworkflow.processes.cancel import Cancel
 
 # The first that fits decides.
@@ -42,12 +43,12 @@ _NOT_FINISHED: dict[str | None, Failure] = {
 }
 
 
-class _NoKey(Exception):
-    pass
+class _MissingApiKey(Exception):
+    """The provider needs a key, and none is set. The message names the variable."""
 
 
-class Client:
-    """One event loop in a thread of its own, so that calls share connections and can be ended."""
+class ApiClient:
+    """Sends requests from an event loop in its own thread, so that they share connections."""
 
     def __init__(self) -> None:
         self._loop = asyncio.new_event_loop()
@@ -56,6 +57,7 @@ class Client:
         self._thread.start()
 
     def ask(self, request: Request, prompt: str, cancel: Cancel) -> Reply:
+        """Send one prompt, and wait for the reply or for `cancel`."""
         future = asyncio.run_coroutine_threadsafe(self._ask(request, prompt), self._loop)
 
         def abandon() -> None:
@@ -71,7 +73,8 @@ class Client:
 
     async def _ask(self, request: Request, prompt: str) -> Reply:
         spec = request.agent
-        sendable = prompt.encode("utf-8", "backslashreplace").decode("utf-8")
+        # The SDKs cannot send half of a surrogate pair.
+        sendable = READABLE.decode(READABLE.encode(prompt))
         message = ModelRequest.user_text_prompt(sendable, instructions=spec.system_prompt)
         # A suite with `filterwarnings = error` must not lose a call to a retirement notice.
         warnings.filterwarnings("ignore", category=exceptions.DeprecatedModelWarning)
@@ -84,7 +87,7 @@ class Client:
         except TimeoutError:
             late = f"{spec.name} did not finish in {request.timeout:g} s"
             return Reply(failure=Failure("timeout", late))
-        except _NoKey as error:
+        except _MissingApiKey as error:
             return Reply(failure=Failure("login", str(error)))
         except Exception as error:
             # Each provider's SDK has errors of its own, and all of them are the agent's failure.
@@ -93,11 +96,13 @@ class Client:
 
     def _model(self, spec: AgentSpec) -> Model:
         url = spec.options.get("baseUrl")
-        name = f"openai-chat:{spec.model}" if url else str(spec.model)
+        name = str(spec.model)
+        if url:
+            name = f"openai-chat:{name}"
         # The library reads this process's variables, and knows nothing of the entry's `env`.
         prefix = name.partition(":")[0].partition("-")[0].upper()
         url = url or spec.env.get(f"{prefix}_BASE_URL")
-        key = _key(spec, f"{prefix}_API_KEY")
+        key = _api_key(spec, f"{prefix}_API_KEY")
         if (name, url, key) not in self._models:
             given = {"api_key": key, "base_url": url}
 
@@ -106,16 +111,18 @@ class Client:
                 try:
                     return make(**{each: value for each, value in given.items() if value})
                 except exceptions.UserError as error:
-                    raise _NoKey(str(error).partition(" or pass it")[0]) from error
+                    raise _MissingApiKey(str(error).partition(" or pass it")[0]) from error
 
             model = infer_model(name, provider)
             # Retries belong to the run, which counts them and shares one back-off.
-            if hasattr(client := getattr(model, "client", None), "max_retries"):
-                cast(Any, client).max_retries = 0
+            client: Any = getattr(model, "client", None)
+            if hasattr(client, "max_retries"):
+                client.max_retries = 0
             self._models[name, url, key] = model
         return self._models[name, url, key]
 
     def close(self) -> None:
+        """Cancel the requests in flight, close the connections, and end the thread."""
         asyncio.run_coroutine_threadsafe(self._close(), self._loop).result()
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
@@ -133,12 +140,12 @@ class Client:
         await self._loop.shutdown_asyncgens()
 
 
-def _key(spec: AgentSpec, usual_variable: str) -> str | None:
-    """None leaves it to the library, which knows each provider's own variables."""
+def _api_key(spec: AgentSpec, usual_variable: str) -> str | None:
+    """Return the key. None leaves it to the library, which knows each provider's variables."""
     if variable := spec.options.get("apiKeyEnv"):
         if key := spec.env.get(variable) or os.environ.get(variable):
             return key
-        raise _NoKey(f'{variable} is not set; it is the "apiKeyEnv" of {spec.name}')
+        raise _MissingApiKey(f'{variable} is not set; it is the "apiKeyEnv" of {spec.name}')
     if "baseUrl" in spec.options:
         # Else the library would send OPENAI_API_KEY to whichever server this is.
         return "none"
@@ -159,7 +166,8 @@ def _settings(request: Request) -> ModelSettings:
 
 
 def _failure(error: Exception) -> Failure:
-    status, wait = getattr(error, "status_code", None), getattr(error, "retry_after", None)
+    status = getattr(error, "status_code", None)
+    wait = getattr(error, "retry_after", None)
     by_text = classify(str(error) or repr(error), status, retry_after=wait)
     for kind, cause in _CAUSES.items():
         if isinstance(error, kind):
@@ -170,11 +178,13 @@ def _failure(error: Exception) -> Failure:
 def _reply(request: Request, response: ModelResponse) -> Reply:
     used = response.usage
     # The library gives zero for a server that counts nothing, and no request has no tokens.
-    usage = Usage(used.input_tokens, used.cache_read_tokens, used.output_tokens)
+    usage = Usage()
+    if used.input_tokens:
+        usage = Usage(used.input_tokens, used.cache_read_tokens, used.output_tokens)
     return Reply(
         text=response.text or "",
         failure=_NOT_FINISHED.get(response.finish_reason),
-        usage=usage if used.input_tokens else Usage(),
+        usage=usage,
         trace=Trace(files=list(request.inputs)),
         model=response.model_name,
         stdout=response.text or "",

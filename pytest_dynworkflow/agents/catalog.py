@@ -16,27 +16,29 @@ BUILT_IN = (*CLI_PRESETS, "api", "command", "fake")
 
 
 @functools.cache
-def _added() -> dict[str, EntryPoint]:
+def _entry_points() -> dict[str, EntryPoint]:
     return {point.name.lower(): point for point in entry_points(group=ENTRY_POINT_GROUP)}
 
 
 def is_preset(name: str) -> bool:
-    return name in BUILT_IN or name in _added()
+    """Return whether a built-in or installed preset has this name."""
+    return name in BUILT_IN or name in _entry_points()
 
 
 def preset_names() -> list[str]:
-    return [*BUILT_IN, *sorted(set(_added()) - set(BUILT_IN))]
+    """Return the names of all presets, the built-in ones first."""
+    return [*BUILT_IN, *sorted(set(_entry_points()) - set(BUILT_IN))]
 
 
 @functools.cache
 def preset_class(name: str) -> type[Preset]:
-    """Raises SetupError if there is no such preset, or its package is broken."""
+    """Import a preset. Raises SetupError if there is none, or its package is broken."""
     if name in BUILT_IN:
         module = importlib.import_module(f"pytest_dynworkflow.agents.presets.{name}")
         return cast(type[Preset], module.PRESET)
-    if name not in _added():
+    if name not in _entry_points():
         raise SetupError(f"unknown preset {name!r}; presets: {', '.join(preset_names())}")
-    point = _added()[name]
+    point = _entry_points()[name]
     try:
         found = point.load()
     except Exception as error:
@@ -47,4 +49,5 @@ def preset_class(name: str) -> type[Preset]:
 
 
 def traits_of(name: str) -> Traits:
+    """Return the traits of the preset with this name."""
     return preset_class(name).traits

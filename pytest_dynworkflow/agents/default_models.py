@@ -9,48 +9,63 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from pytest_dynworkflow.model.text import READABLE
 
-class _Place(NamedTuple):
+
+class _ModelSetting(NamedTuple):
+    """Where a CLI keeps the user's choice of model."""
+
     home_variable: str
+    """The variable that names the folder with its settings."""
     home: str
-    files: str
+    """That folder when the variable is not set, relative to the user's home."""
+    files: tuple[str, ...]
     key: str
-    overruled_by: str = ""
+    """A regular expression for the setting's name."""
+    overruled_by: str | None = None
+    """A variable that wins over the files."""
 
 
-_PLACES = {
-    "claude": _Place("CLAUDE_CONFIG_DIR", ".claude", "settings.json", "model", "ANTHROPIC_MODEL"),
-    "codex": _Place("CODEX_HOME", ".codex", "config.toml", "model|profile"),
-    "copilot": _Place(
-        "COPILOT_HOME", ".copilot", "config.json settings.json", "model", "COPILOT_MODEL"
+_MODEL_SETTINGS = {
+    "claude": _ModelSetting(
+        "CLAUDE_CONFIG_DIR", ".claude", ("settings.json",), "model", "ANTHROPIC_MODEL"
     ),
-    "pi": _Place("PI_CODING_AGENT_DIR", ".pi/agent", "settings.json", "defaultModel"),
-    "gemini": _Place("GEMINI_CLI_HOME", "", ".gemini/settings.json", "model", "GEMINI_MODEL"),
-    "opencode": _Place(
+    "codex": _ModelSetting("CODEX_HOME", ".codex", ("config.toml",), "model|profile"),
+    "copilot": _ModelSetting(
+        "COPILOT_HOME", ".copilot", ("config.json", "settings.json"), "model", "COPILOT_MODEL"
+    ),
+    "pi": _ModelSetting("PI_CODING_AGENT_DIR", ".pi/agent", ("settings.json",), "defaultModel"),
+    "gemini": _ModelSetting(
+        "GEMINI_CLI_HOME", ".", (".gemini/settings.json",), "model", "GEMINI_MODEL"
+    ),
+    "opencode": _ModelSetting(
         "XDG_CONFIG_HOME",
         ".config",
-        "opencode/config.json opencode/opencode.json opencode/opencode.jsonc",
+        ("opencode/config.json", "opencode/opencode.json", "opencode/opencode.jsonc"),
         "model",
     ),
 }
 
 
 def default_models(preset: str, env: Mapping[str, str]) -> list[str]:
-    """Every model that the user's settings name. They are read once in a run."""
-    place = _PLACES.get(preset)
-    if place is None or env.get(place.overruled_by):
+    """Return every model that the user's settings for this CLI name. They are read once a run."""
+    setting = _MODEL_SETTINGS.get(preset)
+    if setting is None:
         return []
-    return _named_in(place, env.get("HOME"), env.get(place.home_variable) or place.home)
+    if setting.overruled_by is not None and env.get(setting.overruled_by):
+        return []
+    return _read_models(setting, env.get("HOME"), env.get(setting.home_variable) or setting.home)
 
 
 @functools.cache
-def _named_in(place: _Place, user: str | None, home: str) -> list[str]:
+def _read_models(setting: _ModelSetting, user_home: str | None, cli_home: str) -> list[str]:
     # Searched as text, since the files are TOML, JSON, and JSON with comments.
-    entry = rf"""(?:^\s*|")(?:{place.key})"?\s*[:=]\s*(?:{{[^}}]*?"name"\s*:\s*)?["']([^"']*)"""
+    entry = rf"""(?:^\s*|")(?:{setting.key})"?\s*[:=]\s*(?:{{[^}}]*?"name"\s*:\s*)?["']([^"']*)"""
     names = []
-    for file in place.files.split():
+    for file in setting.files:
         with suppress(OSError):
-            path = Path(user or Path.home(), home, file)
-            text = re.sub(r"(?m)^\s*(?:#|//).*", "", path.read_text("utf-8-sig", "replace"))
-            names += re.findall(entry, text, re.MULTILINE)
+            path = Path(user_home or Path.home(), cli_home, file)
+            text = READABLE.decode_document(path.read_bytes())
+            without_comments = re.sub(r"(?m)^\s*(?:#|//).*", "", text)
+            names += re.findall(entry, without_comments, re.MULTILINE)
     return names

@@ -29,24 +29,29 @@ COMMON = tuple(_COMMON.split())
 
 @functools.cache
 def name_pattern(patterns: tuple[str, ...]) -> re.Pattern[str]:
-    """Matches a variable's name against names and patterns with `*`."""
-    flags = re.IGNORECASE if sys.platform == "win32" else re.NOFLAG
-    return re.compile("|".join(map(fnmatch.translate, patterns)) or "(?!)", flags)
+    """Return a regular expression for these variable names, which may hold `*`."""
+    if not patterns:
+        return re.compile("(?!)")  # matches nothing
+    flags = re.NOFLAG
+    if sys.platform == "win32":
+        flags = re.IGNORECASE
+    return re.compile("|".join(map(fnmatch.translate, patterns)), flags)
 
 
 @functools.lru_cache(maxsize=32)
-def _among(names: tuple[str, ...], patterns: tuple[str, ...]) -> list[str]:
+def _matching(names: tuple[str, ...], patterns: tuple[str, ...]) -> list[str]:
     return list(filter(name_pattern(patterns).match, names))
 
 
 def child_environment(spec: AgentSpec) -> dict[str, str]:
+    """Return all the variables that this agent's process gets."""
     traits = traits_of(spec.preset)
     if spec.inherit_env:
         env = dict(os.environ)
     else:
         own = (*traits.env, *traits.billing_variables, *traits.model_variables)
         patterns = (*COMMON, *own, *spec.pass_env)
-        env = {name: os.environ[name] for name in _among(tuple(os.environ), patterns)}
+        env = {name: os.environ[name] for name in _matching(tuple(os.environ), patterns)}
     env.update(spec.env)
     if spec.subscription_only:
         billing = name_pattern(traits.billing_variables).match
@@ -55,7 +60,10 @@ def child_environment(spec: AgentSpec) -> dict[str, str]:
 
 
 def billing_variables(spec: AgentSpec) -> list[str]:
-    """The variables in force that switch this CLI from a subscription to pay-per-use."""
+    """Return the variables in force that switch this CLI from a subscription to pay-per-use."""
     names = traits_of(spec.preset).billing_variables
-    env = child_environment(spec) if names else {}
-    return sorted(name for name, value in env.items() if value and name_pattern(names).match(name))
+    if not names:
+        return []
+    is_billing = name_pattern(names).match
+    env = child_environment(spec)
+    return sorted(name for name, value in env.items() if value and is_billing(name))

@@ -15,19 +15,23 @@ NO_PRICE_LIST = "for cost estimates, install the `prices` extra (pip install gen
 
 @functools.cache
 def has_price_list() -> bool:
+    """Return whether genai-prices is installed."""
     return find_spec("genai_prices") is not None
 
 
 @functools.cache
 def _listed_as(model: str) -> tuple[str, str | None] | None:
-    """The model and provider to look up, for `model`, `provider/model` or `provider:model`."""
+    """Return the list's model and provider for `model`, `provider/model` or `provider:model`."""
     if not has_price_list():
         return None
     import genai_prices
 
     provider, *rest = re.split(r"[:/]", model, maxsplit=1)
-    spellings = [(rest[0], provider.removesuffix("-chat"))] if rest else []
-    for name, provider_id in (*spellings, (model, None)):
+    spellings: list[tuple[str, str | None]] = []
+    if rest:
+        spellings.append((rest[0], provider.removesuffix("-chat")))
+    spellings.append((model, None))
+    for name, provider_id in spellings:
         with contextlib.suppress(LookupError):
             genai_prices.calc_price(genai_prices.Usage(), name, provider_id=provider_id)
             return name, provider_id
@@ -35,6 +39,7 @@ def _listed_as(model: str) -> tuple[str, str | None] | None:
 
 
 def has_price(model: str) -> bool:
+    """Return whether the price list has this model."""
     return _listed_as(model) is not None
 
 
@@ -42,18 +47,22 @@ def with_estimate(usage: Usage, *models: str | None) -> Usage:
     """Fill in a missing cost at the price of the first listed model. Unknown stays None."""
     if usage.cost is not None or usage.input_tokens is None or usage.output_tokens is None:
         return usage
-    listed = next(filter(None, map(_listed_as, filter(None, models))), None)
-    if listed is None:
-        return usage
+    for model in models:
+        if model and (listed := _listed_as(model)):
+            return _priced(usage, *listed)
+    return usage
+
+
+def _priced(usage: Usage, model: str, provider: str | None) -> Usage:
     import genai_prices
 
     try:
         tokens = genai_prices.Usage(
             input_tokens=usage.input_tokens,
-            cache_read_tokens=min(usage.cached_tokens or 0, usage.input_tokens),
+            cache_read_tokens=min(usage.cached_tokens or 0, usage.input_tokens or 0),
             output_tokens=usage.output_tokens,
         )
-        price = genai_prices.calc_price(tokens, listed[0], provider_id=listed[1])
+        price = genai_prices.calc_price(tokens, model, provider_id=provider)
     except ValueError:
         # Impossible counts from a CLI must not lose the answer that came with them.
         return usage

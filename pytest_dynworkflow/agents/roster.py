@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from pytest_dynworkflow.agents import catalog, config, environment
-from pytest_dynworkflow.agents.command_line import as_argv, command_for, prints
+from pytest_dynworkflow.agents.command_line import as_argv, command_for, output_format
 from pytest_dynworkflow.agents.default_models import default_models
 from pytest_dynworkflow.agents.json_input import choices_after
 from pytest_dynworkflow.agents.prices import has_price
@@ -20,6 +20,7 @@ from pytest_dynworkflow.model.calls import AgentInfo, AgentSpec
 from pytest_dynworkflow.model.digests import digest
 from pytest_dynworkflow.model.errors import SetupError
 from pytest_dynworkflow.model.secrets import secret_variables
+from pytest_dynworkflow.model.text import READABLE
 from pytest_dynworkflow.processes.run import run_process
 
 VERSION_SECONDS = 15.0
@@ -40,17 +41,19 @@ class Roster:
 
     @classmethod
     def load(cls, root: Path, file: Path | None = None, override: str | None = None) -> Roster:
-        """Raises SetupError for a broken file, or an `override` that names nothing."""
+        """Read agents.json. Raises SetupError if it is broken, or `override` names no agent."""
         root = root.absolute()
         path = root / (file or config.DEFAULT_FILE)
-        entries = config.read_agents(path, root) if file or os.path.lexists(path) else {}
+        entries = {}
+        if file is not None or os.path.lexists(path):
+            entries = config.read_agents(path, root)
         roster = cls(root, path, entries, override)
         if override is not None:
             roster._entry(override)
         return roster
 
     def resolve(self, role: str, model: str | None = None) -> AgentSpec:
-        """Raises SetupError when the role has no agent, or the agent cannot run here."""
+        """Return the agent of a role. Raises SetupError if there is none that can run here."""
         if self._override is not None:
             return self.named(self._override, model)
         for name in (role, "default"):
@@ -59,12 +62,12 @@ class Roster:
         return self.named(self._first_on_path(role), model)
 
     def named(self, name: str, model: str | None = None) -> AgentSpec:
-        """The entry of that name, or else the preset."""
+        """Return the entry of that name, or else the preset. Raises SetupError like `resolve`."""
         if (name, model) not in self._named:
             spec = _with_variables(self._entry(name))
             if model is not None and not spec.no_model:
                 spec = dataclasses.replace(spec, model=model)
-            self._named[name, model] = self._ready(spec)
+            self._named[name, model] = self._runnable(spec)
         return self._named[name, model]
 
     def check(self, roles: Iterable[str]) -> dict[str, AgentSpec]:
@@ -99,34 +102,36 @@ class Roster:
 
     def _first_on_path(self, role: str) -> str:
         if self._found_on_path is None:
-            installed = (
-                name for name in catalog.CLI_PRESETS if shutil.which(_named_binary(name) or name)
-            )
-            self._found_on_path = next(installed, None)
+            self._found_on_path = _first_installed_cli()
         if self._found_on_path is not None:
             return self._found_on_path
         installs = "".join(f"\n  {catalog.traits_of(n).install}" for n in catalog.CLI_PRESETS)
-        configured = f" It has: {', '.join(self.entries)}." if self.entries else ""
+        configured = ""
+        if self.entries:
+            configured = f" It has: {', '.join(self.entries)}."
         raise SetupError(
             f"no agent for the role {role!r}: none of {', '.join(catalog.CLI_PRESETS)} is on PATH, "
             f"and {self.file} names none for it.{configured}\n"
             f"Add one there, rehearse with --wf-agent fake, or install one of:{installs}"
         )
 
-    def _ready(self, spec: AgentSpec) -> AgentSpec:
-        """The agent, with the full path of its program. Raises SetupError if it cannot run."""
+    def _runnable(self, spec: AgentSpec) -> AgentSpec:
+        """Return the agent with its program's full path. Raises SetupError if it cannot run."""
         who = f"the agent {spec.name!r}"
         if spec.cwd is not None and not (self.root / spec.cwd).is_dir():
             raise SetupError(f'{who}: its "cwd" {spec.cwd!r} is not a folder in {self.root}')
-        commands = [command_for(spec, has_schema=has_schema) for has_schema in (False, True)]
-        for argv in (as_argv(command) for command in commands if command):
+        commands = [command_for(spec, has_schema=False), command_for(spec, has_schema=True)]
+        for command in commands:
+            if command is None:
+                continue
+            argv = as_argv(command)
             if argv and "{" not in argv[0] and not self._locate(argv[0], spec):
                 raise SetupError(
                     f"{who}: the program {argv[0]!r} is not found or not executable; "
                     f"install it, or correct the command in {self.file}"
                 )
         if all(commands):
-            return spec
+            return spec  # no call is left to the preset
         preset = catalog.preset_class(spec.preset)
         if check := getattr(preset, "check_agent", None):
             check(spec)
@@ -135,46 +140,69 @@ class Roster:
             return spec
         if found := self._locate(os.path.expanduser(binary), spec):  # noqa: PTH111
             return dataclasses.replace(spec, binary=found)
-        install = f" with `{preset.traits.install}`" if preset.traits.install else ""
+        install = "install it"
+        if preset.traits.install:
+            install += f" with `{preset.traits.install}`"
         raise SetupError(
             f"{who}: the program {binary!r} is not found or not executable; "
-            f'install it{install}, or set "binary" in {self.file}'
+            f'{install}, or set "binary" in {self.file}'
         )
 
     def _locate(self, program: str, spec: AgentSpec) -> str | None:
+        """Return the full path of a program: a bare name is on PATH, others are in the project."""
         if Path(program).name == program:
-            found = shutil.which(program, path=spec.env.get("PATH"))
-            return found and str(Path(found).absolute())
-        folders = (self.root / (spec.cwd or ""), self.root)
-        return next(filter(None, (shutil.which(str(each / program)) for each in folders)), None)
+            if found := shutil.which(program, path=spec.env.get("PATH")):
+                return str(Path(found).absolute())
+            return None
+        for folder in (self.root / (spec.cwd or ""), self.root):
+            if found := shutil.which(str(folder / program)):
+                return found
+        return None
 
 
-def _named_binary(preset: str) -> str | None:
-    return os.environ.get("WF_COPILOT_BIN") if preset == "copilot" else None
+def _first_installed_cli() -> str | None:
+    for name in catalog.CLI_PRESETS:
+        if shutil.which(_binary_from_variable(name) or name):
+            return name
+    return None
+
+
+def _binary_from_variable(preset: str) -> str | None:
+    if preset == "copilot":
+        return os.environ.get("WF_COPILOT_BIN")
+    return None
 
 
 def _with_variables(spec: AgentSpec) -> AgentSpec:
-    """WF_TIMEOUT_MS and WF_COPILOT_BIN are set for one run, so they win over the file."""
+    """Apply WF_TIMEOUT_MS and WF_COPILOT_BIN. They are set for one run, so they beat the file."""
     if timeout := os.environ.get("WF_TIMEOUT_MS", "").strip():
         seconds = config.timeout_from_variable("WF_TIMEOUT_MS", timeout)
         spec = dataclasses.replace(spec, timeout=seconds)
-    return dataclasses.replace(spec, binary=_named_binary(spec.preset) or spec.binary)
+    return dataclasses.replace(spec, binary=_binary_from_variable(spec.preset) or spec.binary)
 
 
 def identity(spec: AgentSpec) -> str:
-    """A digest of all that changes this agent's answers, the same in any folder or machine."""
+    """Return a digest of all that changes this agent's answers, the same in any folder or machine.
+
+    It is part of the key of every stored answer, so a change here makes users pay again.
+    """
     traits = catalog.traits_of(spec.preset)
-    variables, models = dict(spec.env), [spec.model] if spec.model else []
+    variables = dict(spec.env)
+    models = []
+    if spec.model:
+        models = [spec.model]
     if traits.binary or traits.model_variables or spec.pass_env or spec.inherit_env:
-        chooses = environment.name_pattern((*traits.model_variables, "*MODEL")).match
+        chooses_model = environment.name_pattern((*traits.model_variables, "*MODEL")).match
         visible = environment.child_environment(spec)
-        variables.update({name: value for name, value in visible.items() if chooses(name)})
+        variables |= {name: value for name, value in visible.items() if chooses_model(name)}
         models = models or default_models(spec.preset, visible)
     if variables:
         secret = secret_variables(variables)
         common = environment.name_pattern(environment.COMMON).match
         variables = {n: v for n, v in variables.items() if n not in secret and not common(n)}
-    program = Path(spec.binary).stem if spec.binary else traits.binary
+    program = traits.binary
+    if spec.binary:
+        program = Path(spec.binary).stem
     parts = [
         [spec.preset, models, spec.effort, spec.args, spec.system_prompt, spec.cwd],
         [spec.command, spec.json_command, spec.schema_command, spec.input, spec.output],
@@ -188,12 +216,15 @@ def identity(spec: AgentSpec) -> str:
 
 
 def describe(spec: AgentSpec, *, with_version: bool) -> AgentInfo:
-    """`with_version` starts the CLI, which can take a second."""
+    """Return what reports say of an agent. `with_version` starts the CLI, which takes a second."""
+    version = None
+    if with_version:
+        version = _version(spec)
     return AgentInfo(
         name=spec.name,
         preset=spec.preset,
         model=spec.model,
-        version=_version(spec) if with_version else None,
+        version=version,
         no_model=spec.no_model,
         billing_variables=environment.billing_variables(spec),
     )
@@ -213,30 +244,34 @@ def _version(spec: AgentSpec) -> str | None:
         )
     except OSError:
         return None
-    number = re.search(rb"\d{1,9}\.\d{1,9}(?:[.+-]\w{1,20}){0,4}", finished.stdout)
-    return number[0].decode("ascii") if number and finished.exit_code == 0 else None
+    output = READABLE.decode(finished.stdout)
+    number = re.search(r"\d{1,9}\.\d{1,9}(?:[.+-]\w{1,20}){0,4}", output, re.ASCII)
+    if number is None or finished.exit_code != 0:
+        return None
+    return number[0]
 
 
-def _reporters(spec: AgentSpec) -> set[str]:
-    """The presets whose figures this agent's calls bring. A plain command brings none."""
-    reporters = set()
+def _usage_sources(spec: AgentSpec) -> set[str]:
+    """Return the presets that report this agent's usage. The preset `command` reports none."""
+    sources = set()
     for has_schema in (False, True):
         command = command_for(spec, has_schema=has_schema)
         if command is None:
-            reporters.add(spec.preset)
-        elif prints(spec).endswith("-json") and (spec.output or "json" in str(command)):
-            reporters.add(prints(spec).removesuffix("-json"))
+            sources.add(spec.preset)
+        elif output_format(spec).endswith("-json") and (spec.output or "json" in str(command)):
+            sources.add(output_format(spec).removesuffix("-json"))
         else:
-            reporters.add("command")
-    return reporters
+            sources.add("command")
+    return sources
 
 
 def tokens_are_known(spec: AgentSpec) -> bool:
-    return spec.no_model or all(catalog.traits_of(n).reports_tokens for n in _reporters(spec))
+    """Return whether a limit on tokens could be enforced for this agent."""
+    return spec.no_model or all(catalog.traits_of(n).reports_tokens for n in _usage_sources(spec))
 
 
 def cost_is_known(spec: AgentSpec) -> bool:
-    """Whether a cost cap could be enforced."""
-    if spec.no_model or all(catalog.traits_of(name).reports_cost for name in _reporters(spec)):
+    """Return whether a limit on cost could be enforced for this agent."""
+    if spec.no_model or all(catalog.traits_of(name).reports_cost for name in _usage_sources(spec)):
         return True
     return tokens_are_known(spec) and spec.model is not None and has_price(spec.model)

@@ -32,14 +32,17 @@ class NoSample(Exception):
 
 
 class Sampler:
-    """`file` is the value of fields that name a file, so that a workflow's checks find it."""
+    """Makes up values for the parts of one schema.
+
+    `file` is the value of fields that name a file, so that a workflow's checks find it.
+    """
 
     def __init__(self, root: dict[str, Any], file: str | None) -> None:
         self._root = root
         self._file = file
 
     def value(self, schema: Any, name: str = "", depth: int = 0, rank: int = 0) -> Any:
-        """`rank` makes the entries of one list differ."""
+        """Return a value for the field `name`. `rank` makes the entries of one list differ."""
         schema = self._flat(schema, depth)
         if "const" in schema:
             return schema["const"]
@@ -63,7 +66,7 @@ class Sampler:
                 return _number(schema, rank, whole=kind == "integer")
 
     def _flat(self, schema: Any, depth: int) -> dict[str, Any]:
-        """The schema with its references followed and one branch of each choice taken."""
+        """Return the schema with its references followed and one branch of each choice taken."""
         flat: dict[str, Any] = {}
         pending = [schema]
         for _ in range(1000):
@@ -89,13 +92,17 @@ class Sampler:
             raise NoSample(f"the reference {reference!r} is not a JSON pointer")
         target: Any = self._root
         for step in unquote(reference).split("/")[1:]:
-            key = step.replace("~1", "/").replace("~0", "~")
-            target = target[int(key) if isinstance(target, list) else key]
+            key: str | int = step.replace("~1", "/").replace("~0", "~")
+            if isinstance(target, list):
+                key = int(key)
+            target = target[key]
         return target
 
     def _object(self, schema: dict[str, Any], depth: int, rank: int) -> dict[str, Any]:
         fields = schema["properties"]
-        names = dict.fromkeys([*(fields if depth < FULL_DEPTH else []), *schema["required"]])
+        names = dict.fromkeys(schema["required"])
+        if depth < FULL_DEPTH:
+            names = dict.fromkeys(fields) | names
         for extra in range(schema.get("minProperties", 0) - len(names)):
             names[self.value(schema.get("propertyNames", {}), "key", depth, extra)] = None
         others = schema.get("additionalProperties", {})
@@ -103,15 +110,24 @@ class Sampler:
 
     def _array(self, schema: dict[str, Any], name: str, depth: int) -> list[Any]:
         items = schema.get("items", schema.get("contains", {}))
-        leading = items if isinstance(items, list) else schema.get("prefixItems", [])
-        length = max(schema.get("minItems", 0), len(leading) or int(depth < FULL_DEPTH))
-        return [
-            self.value(leading[rank] if rank < len(leading) else items, name, depth, rank)
-            for rank in range(min(length, schema.get("maxItems", length)))
-        ]
+        leading = schema.get("prefixItems", [])
+        if isinstance(items, list):  # a tuple, as draft 7 writes it
+            leading = items
+        length = max(schema.get("minItems", 0), len(leading))
+        if depth < FULL_DEPTH:
+            length = max(length, 1)
+        length = min(length, schema.get("maxItems", length))
+        values = []
+        for rank in range(length):
+            entry = items
+            if rank < len(leading):
+                entry = leading[rank]
+            values.append(self.value(entry, name, depth, rank))
+        return values
 
     def _string(self, schema: dict[str, Any], name: str, rank: int) -> str:
-        shortest, longest = schema.get("minLength", 0), schema.get("maxLength", 1 << 20)
+        shortest = schema.get("minLength", 0)
+        longest = schema.get("maxLength", 1 << 20)
         if schema.get("format") in _FORMATS:
             return _FORMATS[schema["format"]]
         if "pattern" in schema:
@@ -128,8 +144,10 @@ class Sampler:
 
 
 def _cost(branch: Any, depth: int) -> int:
-    """Near the top a branch with content is best; deep down, one that ends the value."""
-    kind = branch.get("type") if isinstance(branch, dict) else None
+    """Rank a branch, best lowest: near the top one with content, deep down one that ends."""
+    kind = None
+    if isinstance(branch, dict):
+        kind = branch.get("type")
     if depth < FULL_DEPTH:
         return int(kind == "null")
     return int(kind in (None, "object"))
@@ -143,7 +161,9 @@ def _type_of(schema: dict[str, Any], depth: int) -> str:
         return str(kind)
     if schema.get("properties") or schema.get("required"):
         return "object"
-    return "array" if "items" in schema or "prefixItems" in schema else "string"
+    if "items" in schema or "prefixItems" in schema:
+        return "array"
+    return "string"
 
 
 def _number(schema: dict[str, Any], rank: int, *, whole: bool) -> float:
@@ -154,7 +174,11 @@ def _number(schema: dict[str, Any], rank: int, *, whole: bool) -> float:
     step = schema.get("multipleOf", 1)
     near = math.ceil(min(max(1, low), high) / step)
     candidates = [(near + offset) * step for offset in (rank, rank + 1, -1 - rank, 0)]
-    for number in candidates if whole else [*candidates, (low + high) / 2]:
+    if not whole:
+        candidates.append((low + high) / 2)
+    for number in candidates:
         if low <= number <= high and above < number < below:
-            return int(number) if whole else float(number)
+            if whole:
+                return int(number)
+            return float(number)
     raise NoSample(f"no number lies between {low} and {high}")

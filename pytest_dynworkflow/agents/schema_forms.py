@@ -12,7 +12,7 @@ from typing import Any
 
 from pytest_dynworkflow.agents.extraction import InvalidAnswer, find_json
 
-Schema = dict[str, Any]
+JsonSchema = dict[str, Any]
 
 WRAPPER = "result"
 """Native forms want an object at the top. Any other answer travels under this key."""
@@ -32,11 +32,14 @@ _STRICT_DESCRIBES = (
 
 
 class _NoNativeForm(Exception):
-    pass
+    """The schema uses something that the form being built cannot express."""
 
 
-def with_schema(prompt: str, schema: Schema) -> str:
-    """The prompt for an agent with no native form. Siblings share the schema, so it goes first."""
+def with_schema(prompt: str, schema: JsonSchema) -> str:
+    """Return the prompt for an agent that takes no schema of its own.
+
+    The schema goes first, where the calls of one step share it in a provider's prompt cache.
+    """
     return (
         "Give your final answer as one JSON value that fits this JSON Schema, and nothing else:\n"
         f"{json.dumps(schema, separators=(',', ':'))}\n\n{prompt}"
@@ -47,8 +50,8 @@ def with_schema(prompt: str, schema: Schema) -> str:
 class NativeForm:
     """A schema as one CLI takes it."""
 
-    schema: Schema
-    original: Schema
+    schema: JsonSchema
+    original: JsonSchema
     wrapped: bool
     strict: bool
 
@@ -71,24 +74,26 @@ class NativeForm:
         return json.dumps(value, ensure_ascii=False)
 
     def _has_shape(self, value: Any) -> bool:
-        """Amid prose, a model may just as well have written the original form."""
+        """Return whether a value amid prose is in this form, or in the original one."""
         if isinstance(value, dict):
             return any(name in value for name in self.schema["properties"])
         return isinstance(value, list) and self.original.get("type") == "array"
 
 
-def tool_form(schema: Schema) -> NativeForm | None:
-    """The form for a tool's input: draft 7 with an object at the top. None if there is none."""
+def tool_form(schema: JsonSchema) -> NativeForm | None:
+    """Return the form for a tool's input (draft 7, an object at the top), if there is one."""
     return _form(schema, strict=False)
 
 
-def strict_form(schema: Schema) -> NativeForm | None:
-    """The form for OpenAI's strict mode: closed objects with every property required."""
+def strict_form(schema: JsonSchema) -> NativeForm | None:
+    """Return the form for OpenAI's strict mode (closed objects, all required), if there is one."""
     return _form(schema, strict=True)
 
 
-def _form(schema: Schema, *, strict: bool) -> NativeForm | None:
-    translate = _strict if strict else _draft7
+def _form(schema: JsonSchema, *, strict: bool) -> NativeForm | None:
+    translate = _draft7
+    if strict:
+        translate = _strict
     try:
         top = _resolve(schema, schema)
         body = translate({k: v for k, v in top.items() if k not in _DEFINITIONS}, schema)
@@ -105,7 +110,7 @@ def _form(schema: Schema, *, strict: bool) -> NativeForm | None:
     return NativeForm({**body, **definitions}, schema, wrapped, strict)
 
 
-def _resolve(node: Any, root: Schema) -> Schema:
+def _resolve(node: Any, root: JsonSchema) -> JsonSchema:
     """Follow references. Only named definitions keep their address in a translation."""
     if not isinstance(node, dict):
         raise _NoNativeForm
@@ -117,7 +122,7 @@ def _resolve(node: Any, root: Schema) -> Schema:
     raise _NoNativeForm
 
 
-def _closed(properties: dict[str, Schema]) -> Schema:
+def _closed(properties: dict[str, JsonSchema]) -> JsonSchema:
     return {
         "type": "object",
         "properties": properties,
@@ -126,31 +131,39 @@ def _closed(properties: dict[str, Schema]) -> Schema:
     }
 
 
-def _described(node: Schema, *notes: str) -> Schema:
+def _described(node: JsonSchema, *notes: str) -> JsonSchema:
     text = " ".join(filter(None, [node.get("description"), *notes]))
-    return {**node, "description": text} if text else node
+    if not text:
+        return node
+    return {**node, "description": text}
 
 
-def _draft7(node: Any, root: Schema) -> Any:
+def _draft7(node: Any, root: JsonSchema) -> Any:
+    """Translate a schema to draft 7, which has no `prefixItems`."""
     if isinstance(node, list):
         return [_draft7(part, root) for part in node]
     if not isinstance(node, dict):
         return node
     _resolve(node, root)
-    form: Schema = {}
+    form: JsonSchema = {}
     for key, value in node.items():
         if key in _MAPS_OF_SCHEMAS:
             form[key] = {name: _draft7(part, root) for name, part in value.items()}
+        elif key in _HOLD_SCHEMAS:
+            form[key] = _draft7(value, root)
         elif key not in ("$schema", "$id", "discriminator"):
-            form[key] = _draft7(value, root) if key in _HOLD_SCHEMAS else value
+            form[key] = value
     if places := form.pop("prefixItems", None):
-        rest = [form["items"]] if form.get("items") else []
-        form["items"] = {"anyOf": places + rest}
+        choices = list(places)
+        if form.get("items"):
+            choices.append(form["items"])
+        form["items"] = {"anyOf": choices}
         return _described(form, f"Its first {len(places)} items follow the order of `anyOf`.")
     return form
 
 
-def _strict(node: Any, root: Schema) -> Schema:
+def _strict(node: Any, root: JsonSchema) -> JsonSchema:
+    """Translate a schema to strict mode. Limits that it lacks go into the description."""
     if not isinstance(node, dict) or not _BEYOND_STRICT.isdisjoint(node):
         raise _NoNativeForm
     notes = [f"{key}: {json.dumps(node[key])}." for key in _STRICT_DESCRIBES if key in node]
@@ -160,7 +173,8 @@ def _strict(node: Any, root: Schema) -> Schema:
     return _described(shape, node.get("description", ""), *notes)
 
 
-def _strict_shape(node: Schema, root: Schema) -> Schema:
+def _strict_shape(node: JsonSchema, root: JsonSchema) -> JsonSchema:
+    """Translate the structure: a map becomes a list of pairs, and a tuple becomes an object."""
     if "$ref" in node or any(key in node for key in _UNIONS):
         if "properties" in node:
             raise _NoNativeForm
@@ -194,35 +208,30 @@ def _strict_shape(node: Schema, root: Schema) -> Schema:
     raise _NoNativeForm
 
 
-def _branches(node: Schema) -> list[Any]:
+def _branches(node: JsonSchema) -> list[Any]:
     if isinstance(node.get("type"), list):
         return [{**node, "type": kind} for kind in node["type"]]
     return node.get("anyOf") or node.get("oneOf") or []
 
 
-def _takes_null(node: Schema, root: Schema) -> bool:
+def _takes_null(node: JsonSchema, root: JsonSchema) -> bool:
     node = _resolve(node, root)
     return node.get("type") == "null" or any(_takes_null(part, root) for part in _branches(node))
 
 
-def _restore(value: Any, node: Schema, root: Schema) -> Any:
+def _restore(value: Any, node: JsonSchema, root: JsonSchema) -> Any:
     """Undo `_strict` on a value. A part that does not have the strict shape stays as it is."""
     if not isinstance(value, dict | list):
         return value
     node = _resolve(node, root)
     if branches := _branches(node):
-        fitting = next((part for part in branches if _fits(value, part, root)), None)
-        return value if fitting is None else _restore(value, fitting, root)
+        for branch in branches:
+            if _fits(value, branch, root):
+                return _restore(value, branch, root)
+        return value
     match node, value:
         case {"properties": dict(properties)}, dict() if properties:
-            return {
-                name: _restore(part, properties[name], root) if name in properties else part
-                for name, part in value.items()
-                if part is not None
-                or name not in properties
-                or name in node.get("required", [])
-                or _takes_null(properties[name], root)
-            }
+            return _restore_object(value, node, root)
         case {"additionalProperties": dict(values)}, list() if all(map(_is_pair, value)):
             restored = {pair["key"]: _restore(pair["value"], values, root) for pair in value}
             if len(restored) == len(value):  # else a key is repeated, and a value would be lost
@@ -235,16 +244,33 @@ def _restore(value: Any, node: Schema, root: Schema) -> Any:
     return value
 
 
+def _restore_object(value: dict[str, Any], node: JsonSchema, root: JsonSchema) -> dict[str, Any]:
+    """Restore each property. Strict mode sends null for an optional one that is left out."""
+    properties = node["properties"]
+    required = node.get("required", [])
+    restored = {}
+    for name, part in value.items():
+        if name not in properties:
+            restored[name] = part
+        elif part is not None or name in required or _takes_null(properties[name], root):
+            restored[name] = _restore(part, properties[name], root)
+    return restored
+
+
 def _is_pair(value: Any) -> bool:
     return (
         isinstance(value, dict) and set(value) == {"key", "value"} and isinstance(value["key"], str)
     )
 
 
-def _fits(value: Any, branch: Schema, root: Schema) -> bool:
+def _fits(value: Any, branch: JsonSchema, root: JsonSchema) -> bool:
+    """Return whether a value fits the strict form of one branch of a union."""
     from jsonschema import Draft202012Validator
 
-    form = _form({**branch, **{key: root[key] for key in _DEFINITIONS if key in root}}, strict=True)
-    return form is not None and Draft202012Validator(form.schema).is_valid(
-        {WRAPPER: value} if form.wrapped else value
-    )
+    definitions = {key: root[key] for key in _DEFINITIONS if key in root}
+    form = _form({**branch, **definitions}, strict=True)
+    if form is None:
+        return False
+    if form.wrapped:
+        value = {WRAPPER: value}
+    return Draft202012Validator(form.schema).is_valid(value)

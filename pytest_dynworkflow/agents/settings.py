@@ -82,8 +82,10 @@ _EACH = "a list in which each entry is"
 _NOT_EMPTY = "a string that is not empty"
 _TEXT_SCHEMA = {"type": "string", "pattern": r"\S"}
 
-_Word = Annotated[str, _only_if(_is_passable)]
-_Text = Annotated[_Word, _only_if(str.strip), _must_be(_NOT_EMPTY), WithJsonSchema(_TEXT_SCHEMA)]
+_PassableText = Annotated[str, _only_if(_is_passable)]
+_Text = Annotated[
+    _PassableText, _only_if(str.strip), _must_be(_NOT_EMPTY), WithJsonSchema(_TEXT_SCHEMA)
+]
 _PresetName = Annotated[_Text, WithJsonSchema({**_TEXT_SCHEMA, "examples": list(BUILT_IN)})]
 _Flag = Annotated[bool, _must_be("true or false")]
 _Object = Annotated[dict[Any, Any], _must_be("an object")]
@@ -101,17 +103,19 @@ _Milliseconds = Annotated[
         {"type": ["number", "string"], "exclusiveMinimum": 0, "pattern": "^[1-9][0-9]*$"}
     ),
 ]
-_Argv = Annotated[list[_Word], Field(min_length=1), _only_if(lambda words: words[0].strip())]
+_Argv = Annotated[
+    list[_PassableText], Field(min_length=1), _only_if(lambda words: words[0].strip())
+]
 _CommandSetting = Annotated[
     _Text | _Argv, _must_be("a shell string, or a list of a program and its arguments as strings")
 ]
-_VariableName = Annotated[_Word, _only_if(lambda name: name.strip() and "=" not in name)]
+_VariableName = Annotated[_PassableText, _only_if(lambda name: name.strip() and "=" not in name)]
 _Variables = Annotated[
-    dict[_VariableName, _Word | bool | int | float],
+    dict[_VariableName, _PassableText | bool | int | float],
     _must_be("an object of variable names and their values"),
 ]
 _FileTexts = Annotated[
-    dict[_Text, _Word | None],
+    dict[_Text, _PassableText | None],
     _must_be("an object of paths, each with its new text or with null to delete it"),
 ]
 
@@ -204,7 +208,7 @@ class AgentEntry(SettingsModel):
     binary: _Text | None = Field(
         None, description="The preset's program, if it is not on PATH under its usual name."
     )
-    args: Annotated[list[_Word], _must_be(f"{_EACH} a string")] = Field(
+    args: Annotated[list[_PassableText], _must_be(f"{_EACH} a string")] = Field(
         [], description="Further arguments for the program."
     )
     system_prompt: _Text | None = Field(None, description="A system prompt.")

@@ -16,7 +16,7 @@ def printing(*events):
 
 def test_the_prompt_goes_to_stdin_and_stdout_is_the_answer(ask):
     reply = ask({"command": "cat", "systemPrompt": "Be brief."}, "--héllo \ud800\n")
-    assert (reply.text, reply.failure) == ("Be brief.\n\n--héllo \\ud800", None)
+    assert (reply.text, reply.failure) == ("Be brief.\n\n--héllo ?", None)
     assert (reply.trace, reply.usage) == (UNTRACED, Usage())
 
 

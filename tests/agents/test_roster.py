@@ -179,8 +179,8 @@ def test_another_package_adds_a_preset(ask, tmp_path, monkeypatch, request):
     points = "[pytest_dynworkflow.presets]\nshout = shout_agent:Shout\nbroken = no_such_module:X\n"
     (info / "entry_points.txt").write_text(points, encoding="utf-8")
     monkeypatch.syspath_prepend(tmp_path)
-    catalog._added.cache_clear()
-    request.addfinalizer(catalog._added.cache_clear)
+    catalog._entry_points.cache_clear()
+    request.addfinalizer(catalog._entry_points.cache_clear)
     assert ask("shout").text == "HELLO"
     with pytest.raises(SetupError, match=r"preset 'broken' .* cannot be loaded"):
         ask("broken")

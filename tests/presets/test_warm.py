@@ -112,7 +112,7 @@ def test_idle_processes_are_bounded_and_grown_ones_replaced(real, monkeypatch):
     before = servers(real)
     assert len(before) == pool.SPARE_PROCESSES + 1
 
-    monkeypatch.setattr(pool, "WEIGH_EVERY", 1)
+    monkeypatch.setattr(pool, "MEASURE_EVERY", 1)
     monkeypatch.setattr(pool, "GROWTH_LIMIT", 0)
     assert real.ask().text == "ok"
     assert len(before - servers(real)) == 1

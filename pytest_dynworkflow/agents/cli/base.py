@@ -14,31 +14,34 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any, ClassVar, Literal, get_args
 
-from pytest_dynworkflow.agents.cli.call import Call, Launch, Unsafe
+from pytest_dynworkflow.agents.cli.call import CliCall, LaunchSpec, UnsafeCall
 from pytest_dynworkflow.agents.cli.confinement import sandbox_command
 from pytest_dynworkflow.agents.cli.failures import refuses_schema
 from pytest_dynworkflow.agents.cli.spool import Spool
 from pytest_dynworkflow.agents.cli.transcript import MALFORMED, Transcript
 from pytest_dynworkflow.agents.preset import OnActivity, Traits
-from pytest_dynworkflow.agents.schema_forms import NativeForm, Schema, with_schema
-from pytest_dynworkflow.agents.warm.channel import Ended
-from pytest_dynworkflow.agents.warm.mode import Unavailable, WarmMode
-from pytest_dynworkflow.agents.warm.pool import Pool
+from pytest_dynworkflow.agents.schema_forms import JsonSchema, NativeForm, with_schema
+from pytest_dynworkflow.agents.warm.channel import WaitEnded
+from pytest_dynworkflow.agents.warm.mode import WarmMode, WarmModeUnavailable
+from pytest_dynworkflow.agents.warm.pool import WarmPool
 from pytest_dynworkflow.model.calls import Failure, Reply, Request
+from pytest_dynworkflow.model.text import READABLE
 from pytest_dynworkflow.processes.cancel import Cancel
 from pytest_dynworkflow.processes.run import FLOOD_KEPT, Finished, run_process
 
-FileKind = Literal["output", "usage", "telemetry"]
+CallFileKind = Literal["output", "usage", "telemetry"]
 
 
 class CliPreset(ABC):
+    """Base of the presets for agent CLIs. A subclass says how to start its CLI and read it."""
+
     traits: ClassVar[Traits]
     transcript: ClassVar[type[Transcript]]
     has_sandbox: ClassVar[bool] = False
-    """It confines its commands by itself."""
+    """Whether the CLI confines its commands by itself."""
 
     def __init__(self) -> None:
-        self._pool = Pool()
+        self._pool = WarmPool()
         self._lock = threading.Lock()
         self._scratch: Path | None = None
         self._forms: dict[str, NativeForm | None] = {}
@@ -47,33 +50,40 @@ class CliPreset(ABC):
 
     @staticmethod
     def check_options(options: dict[str, Any], where: str) -> dict[str, Any]:
+        """Return the options to use. Raises SetupError."""
         from pytest_dynworkflow.agents.settings import CliOptions
 
         return CliOptions.from_json(options, where).as_written()
 
     @abstractmethod
-    def launch(self, call: Call) -> Launch:
-        """The process that serves this call alone. Raises Unsafe."""
+    def launch(self, call: CliCall) -> LaunchSpec:
+        """Return how to start a process for this call alone. Raises UnsafeCall."""
 
-    def warm_mode(self, call: Call) -> WarmMode | None:
-        """The long-lived process that can serve this call. Raises Unavailable to say why not."""
+    def warm_mode(self, call: CliCall) -> WarmMode | None:
+        """Return the long-lived mode for this call, or None if the CLI has none.
+
+        Raises WarmModeUnavailable if it has one that cannot serve this call.
+        """
         return None
 
-    def native_form(self, schema: Schema) -> NativeForm | None:
+    def native_form(self, schema: JsonSchema) -> NativeForm | None:
+        """Return the schema as the CLI takes it. With None, it goes in the prompt."""
         return None
 
-    def after_exit(self, call: Call) -> None:  # noqa: B027
+    def after_exit(self, call: CliCall) -> None:  # noqa: B027
         """Take in what a launched process left in files."""
 
     def run(
         self, request: Request, env: dict[str, str], cancel: Cancel, on_activity: OnActivity
     ) -> Reply:
+        """Make one attempt. If the native form of its schema is refused, put it in the prompt."""
         cwd = os.path.normpath(Path(request.root, request.agent.cwd or ""))
         binary = self._binary(request, env)
 
         def attempt(prompt: str, form: NativeForm | None) -> Reply:
             transcript = self.transcript(os.path.normpath(request.root), cwd, on_activity)
-            return self._serve(Call(request, binary, cwd, env, prompt, form, cancel, transcript))
+            call = CliCall(request, binary, cwd, env, prompt, form, cancel, transcript)
+            return self._serve(call)
 
         if request.schema is None:
             return attempt(request.prompt, None)
@@ -90,68 +100,75 @@ class CliPreset(ABC):
         return attempt(with_schema(request.prompt, request.schema), None)
 
     def close(self) -> None:
+        """End the warm processes, and remove the scratch folder."""
         self._pool.close()
         with self._lock:
             if self._scratch:
                 shutil.rmtree(self._scratch, ignore_errors=True)
-            self._scratch, self._files = None, {}
+            self._scratch = None
+            self._files = {}
 
     def scratch(self) -> Path:
-        """A private folder outside the project, kept until the preset is closed."""
+        """Return a private folder outside the project. It is kept until the preset is closed."""
         with self._lock:
-            self._scratch = self._scratch or Path(tempfile.mkdtemp(prefix="dynworkflow-"))
+            if self._scratch is None:
+                self._scratch = Path(tempfile.mkdtemp(prefix="dynworkflow-"))
             return self._scratch
 
-    def call_file(self, call: Call, kind: FileKind) -> Path:
-        """Where a launched process may leave a file. It is removed after `after_exit`."""
+    def call_file(self, call: CliCall, kind: CallFileKind) -> Path:
+        """Return where a launched process may leave a file. It is removed after `after_exit`."""
         return self.scratch() / f"{id(call)}-{kind}"
 
     def file_with(self, text: str, suffix: str) -> str:
-        """A file that holds `text`. Equal texts share one, so that command lines stay equal."""
+        """Return a file that holds `text`. Equal texts share one, so command lines stay equal."""
         folder = self.scratch()
         with self._lock:
             if (text, suffix) not in self._files:
                 path = folder / f"{len(self._files)}{suffix}"
-                path.write_bytes(text.encode("utf-8", "replace"))
+                path.write_bytes(READABLE.encode(text))
                 self._files[text, suffix] = str(path)
             return self._files[text, suffix]
 
     def _binary(self, request: Request, env: dict[str, str]) -> str:
-        key = name, path = request.agent.binary or self.traits.name, env.get("PATH")
-        if key not in self._binaries:
-            self._binaries[key] = shutil.which(name, path=path) or name
-        return self._binaries[key]
+        name = request.agent.binary or self.traits.name
+        path = env.get("PATH")
+        if (name, path) not in self._binaries:
+            self._binaries[name, path] = shutil.which(name, path=path) or name
+        return self._binaries[name, path]
 
-    def _serve(self, call: Call) -> Reply:
-        request, notice = call.request, None
+    def _serve(self, call: CliCall) -> Reply:
+        """Serve the call from a warm process if one can, or else from a process of its own."""
+        request = call.request
+        notice = None
         try:
             argv = [call.binary]
             if request.shell and not self.has_sandbox and call.sandboxed:
-                argv[:0] = sandbox_command(call, self.scratch())
+                argv = [*sandbox_command(call, self.scratch()), call.binary]
             try:
                 if request.agent.warm and (mode := self.warm_mode(call)):
                     return self._run_warm(call, mode, argv)
-            except Unavailable as reason:
+            except WarmModeUnavailable as reason:
                 if not refuses_schema(str(reason)):
                     notice = f"{self.traits.name} runs one process per call: {reason}"
             try:
                 reply = self._run_alone(call, argv)
             finally:
-                for kind in get_args(FileKind):
+                for kind in get_args(CallFileKind):
                     self.call_file(call, kind).unlink(missing_ok=True)
-        except Unsafe as reason:
+        except UnsafeCall as reason:
             reply = Reply(failure=Failure("unsafe", str(reason)))
         return dataclasses.replace(reply, notice=notice)
 
-    def _run_alone(self, call: Call, argv: list[str]) -> Reply:
-        launch, transcript = self.launch(call), call.transcript
+    def _run_alone(self, call: CliCall, argv: list[str]) -> Reply:
+        launch = self.launch(call)
+        transcript = call.transcript
         argv = [*argv, *launch.arguments]
         run = functools.partial(
             run_process,
             cwd=call.cwd,
             env=call.env | launch.env,
             timeout=call.request.timeout,
-            stdin=launch.stdin.encode("utf-8", "replace"),
+            stdin=READABLE.encode(launch.stdin),
             cancel=call.cancel,
             on_line=transcript.feed_line,
             on_stderr_line=transcript.feed_log,
@@ -167,36 +184,38 @@ class CliPreset(ABC):
         else:
             done = run(argv)
         self.after_exit(call)
-        stdout, stderr = (data.decode("utf-8", "replace") for data in (done.stdout, done.stderr))
-        if (
-            done.ended == "exit"
-            and not transcript.finished
-            and stdout.lstrip().startswith(("{\n", "{\r", "["))
-        ):
+        stdout = READABLE.decode(done.stdout)
+        stderr = READABLE.decode(done.stderr)
+        is_document = stdout.lstrip().startswith(("{\n", "{\r", "["))
+        if done.ended == "exit" and not transcript.finished and is_document:
             transcript.replay(stdout, stderr)  # one JSON document over many lines
-        return transcript.reply(stdout, stderr, done.exit_code, _stopped(done.ended, call))
+        return transcript.reply(stdout, stderr, done.exit_code, _failure_for(done.ended, call))
 
-    def _run_warm(self, call: Call, mode: WarmMode, argv: list[str]) -> Reply:
+    def _run_warm(self, call: CliCall, mode: WarmMode, argv: list[str]) -> Reply:
         transcript = call.transcript
-        if argv[1:]:
+        if len(argv) > 1:  # the CLI runs inside a sandbox program
             call = dataclasses.replace(call, binary=argv[0])
             mode = dataclasses.replace(mode, arguments=[*argv[1:], *mode.arguments])
         try:
             with self._pool.channel(call, mode) as channel:
                 try:
-                    mode.converse(channel, call)
-                except Ended as end:
-                    stderr = channel.peer.log() if end.how == "exit" else ""
-                    return transcript.reply(channel.output(), stderr, None, _stopped(end.how, call))
+                    mode.serve(channel, call)
+                except WaitEnded as end:
+                    stderr = ""
+                    if end.reason == "exit":
+                        stderr = channel.process.log()
+                    failure = _failure_for(end.reason, call)
+                    return transcript.reply(channel.output(), stderr, None, failure)
                 except MALFORMED as error:
                     transcript.abandon(Failure("crash", f"a message of unknown shape: {error!r}"))
                 return transcript.reply(channel.output(), "", None)
-        except Ended as end:
-            return transcript.reply("", "", None, _stopped(end.how, call))
+        except WaitEnded as end:
+            return transcript.reply("", "", None, _failure_for(end.reason, call))
 
 
-def _stopped(how: str, call: Call) -> Failure | None:
-    match how:
+def _failure_for(reason: str, call: CliCall) -> Failure | None:
+    """Return the failure of a call that we stopped, or None if the process ended otherwise."""
+    match reason:
         case "timeout":
             return Failure("timeout", f"no answer within {call.request.timeout:g} s")
         case "cancelled":

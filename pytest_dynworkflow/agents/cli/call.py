@@ -13,7 +13,9 @@ from pytest_dynworkflow.processes.cancel import Cancel
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class CliCall:
+    """One attempt on an agent CLI: the request, what was prepared for it, and its transcript."""
+
     request: Request
     binary: str
     cwd: str
@@ -24,8 +26,10 @@ class Call:
     cancel: Cancel
     transcript: Transcript
 
-    def tools(self, *, read: str, write: str, shell: str, web: str = "") -> list[str]:
-        """The tools that this call may use, out of a CLI's own (names divided by spaces)."""
+    def tools(
+        self, *, read: str = "", write: str = "", shell: str = "", web: str = ""
+    ) -> list[str]:
+        """Return the tools that this call may use. Each argument names those of one grant."""
         request = self.request
         grants = [
             (request.read or request.write, read),
@@ -37,39 +41,44 @@ class Call:
 
     @property
     def sandboxed(self) -> bool:
-        """False turns off the limits that we put on commands beyond the CLI's usual ones."""
+        """Whether we limit commands more than the CLI would. The option `sandbox` says so."""
         return bool(self.request.agent.options.get("sandbox", True))
 
     def cli_home(self, variable: str, default: str) -> Path:
-        """The folder with the user's own settings for a CLI."""
+        """Return the folder with the user's own settings for a CLI."""
         return _below_home(self.env.get("HOME"), self.env.get(variable) or default)
 
     @property
     def home(self) -> Path:
+        """The user's home folder, as the CLI sees it."""
         return _below_home(self.env.get("HOME"), "")
 
     def folders(self) -> tuple[str, ...]:
-        """The working folder and all above it, by their given and their real names."""
+        """Return the working folder and all above it, by their given and their real names."""
         return _folders(self.cwd)
 
     def project_files(self, *names: str) -> list[Path]:
-        """Those of `names` that a CLI would find on its way up to the top of the repository."""
+        """Return those of `names` that a CLI finds on its way up to the top of the repository."""
         found: list[Path] = []
-        cwd, home = Path(self.cwd).resolve(), self.home.resolve()
+        cwd = Path(self.cwd).resolve()
+        home = self.home.resolve()
         for folder in (cwd, *cwd.parents):
             if folder != home:
                 found += [folder / name for name in names if (folder / name).exists()]
-            if _is_top(folder):
+            if _is_repository_root(folder):
                 break
         return found
 
 
-def repository(folder: str | Path, home: Path) -> Path:
-    """The real top of the repository around a folder, or else of that folder itself."""
-    start, home = Path(folder).resolve(), home.resolve()
-    # One that holds the home folder is for the user's settings.
-    above = (each for each in (start, *start.parents) if not home.is_relative_to(each))
-    return next(filter(_is_top, above), start)
+def repository_root(folder: str | Path, home: Path) -> Path:
+    """Return the real top of the repository around a folder, or else the folder itself."""
+    start = Path(folder).resolve()
+    home = home.resolve()
+    for each in (start, *start.parents):
+        # A repository that holds the home folder is for the user's settings.
+        if not home.is_relative_to(each) and _is_repository_root(each):
+            return each
+    return start
 
 
 @lru_cache(maxsize=64)
@@ -83,30 +92,35 @@ def _folders(cwd: str) -> tuple[str, ...]:
     return tuple({str(folder): None for start in starts for folder in (start, *start.parents)})
 
 
-def _is_top(folder: Path) -> bool:
+def _is_repository_root(folder: Path) -> bool:
     return (folder / ".git" / "HEAD").exists() or (folder / ".git").is_file()
 
 
 @dataclass(frozen=True, slots=True)
-class Launch:
+class LaunchSpec:
     """How to start a process for one call."""
 
     arguments: list[str]
     stdin: str
     env: dict[str, str] = field(default_factory=dict)
-    """Set on top of the call's."""
+    """Variables to set on top of the call's."""
     exits_early: bool = False
-    """It does not wait for a pipe to drain, and so loses the end of a long answer."""
+    """Whether the CLI exits before a pipe has drained, and so loses the end of a long answer."""
 
 
-class Unsafe(Exception):
+class UnsafeCall(Exception):
     """This CLI cannot keep this call within its grants. The message says why, and what to do."""
 
 
-def as_text(prompt: str) -> str:
-    """A CLI takes a leading slash for one of its own commands, but not after a space."""
-    return f" {prompt}" if prompt.startswith("/") else prompt
+def escape_slash(prompt: str) -> str:
+    """Put a space before a leading slash, which a CLI would take for one of its own commands."""
+    if prompt.startswith("/"):
+        return f" {prompt}"
+    return prompt
 
 
 def option(name: str, value: str | None) -> list[str]:
-    return [name, value] if value else []
+    """Return a command-line option with its value, or nothing if there is no value."""
+    if not value:
+        return []
+    return [name, value]

@@ -1,4 +1,4 @@
-"""Read the events of `codex exec` and of `codex app-server`, which spell the same things apart."""
+"""Read the events of `codex exec` and of `codex app-server`, which differ only in spelling."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 from pytest_dynworkflow.agents.cli.failures import classify, seconds_in
 from pytest_dynworkflow.agents.cli.shell_reads import trace_command
-from pytest_dynworkflow.agents.cli.transcript import Event, Transcript
+from pytest_dynworkflow.agents.cli.transcript import CliEvent, Transcript
 from pytest_dynworkflow.model.calls import Cause, Failure, Usage
 
 LOG_FILTER = "error,codex_sandboxing::violation=warn,codex_core::responses_retry=warn"
@@ -22,7 +22,7 @@ _RETRY_DELAY = re.compile(r"responses_retry.* delay=(\S+).*http_status_code=429"
 _BLOCKED_LOG = re.compile(r"recorded (sandbox violation.*)|tools::router: error=(.*rejected.*)")
 _BLOCKED_OUTPUT = re.compile(r"rejected|read-only|not permitted|permission denied", re.IGNORECASE)
 _NO_SANDBOX = re.compile(r"(?:\A|code [1-9]\d*\n.*\nOutput:\n)((?:bwrap|sandbox-exec): .*)")
-_BLIND_ITEMS = frozenset(
+_ITEMS_WITHOUT_READS = frozenset(
     {"usermessage", "reasoning", "plan", "todolist", "error", "websearch", "contextcompaction"}
 )
 _CAUSES: dict[str, Cause] = {
@@ -40,19 +40,21 @@ _CAUSES: dict[str, Cause] = {
 
 
 class CodexTranscript(Transcript):
+    """Reads codex's events and its log, from a process of the call's own or from the server."""
+
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self.ran_commands = False
         self.was_blocked = False
         self.rate_limit: Failure | None = None
-        """One that codex is sitting out. For how long comes apart from it, in the log."""
+        """A rate limit that codex is waiting out. Only its log says for how long."""
         self._retry_after: float | None = None
         self._reconnects = 0
         self._items: set[str] = set()
-        self._raw_calls: dict[str, Event] = {}
+        self._raw_calls: dict[str, CliEvent] = {}
         self._raw_outputs: dict[str, str] = {}
 
-    def read(self, event: Event) -> None:
+    def read(self, event: CliEvent) -> None:
         kind = (event.get("method") or event["type"]).replace("/", ".")
         body = event.get("params", event)
         match kind:
@@ -61,8 +63,11 @@ class CodexTranscript(Transcript):
             case "rawResponseItem.completed":
                 self._raw(body["item"])
             case "thread.tokenUsage.updated":
-                total, self.usage = body["tokenUsage"]["total"], Usage()
-                self.spend(total["inputTokens"], total["cachedInputTokens"], total["outputTokens"])
+                total = body["tokenUsage"]["total"]
+                self.usage = Usage()
+                self.add_usage(
+                    total["inputTokens"], total["cachedInputTokens"], total["outputTokens"]
+                )
             case "error" if body.get("willRetry") or body.get("message", "").startswith("Reconn"):
                 self._retry(body.get("error", body))
             case "turn.failed":
@@ -76,7 +81,7 @@ class CodexTranscript(Transcript):
             self.deny(line, blocked[1] or blocked[2])
             self.was_blocked |= bool(blocked[1])
         if blocked or "tools::router: error=" in line:
-            self.tracer.anything()
+            self.tracer.whole_project()
         if delay := _RETRY_DELAY.search(line):
             self._retry_after = seconds_in(delay[1])
             self._stop_when_the_wait_is_known()
@@ -85,14 +90,18 @@ class CodexTranscript(Transcript):
         if self.rate_limit and self._retry_after and not self.finished:
             self.abandon(dataclasses.replace(self.rate_limit, retry_after=self._retry_after))
 
-    def _item(self, item: Event, *, completed: bool) -> None:
-        kind, key = item["type"].replace("_", "").lower(), item.get("id", "")
+    def _item(self, item: CliEvent, *, completed: bool) -> None:
+        kind = item["type"].replace("_", "").lower()
+        key = item.get("id", "")
         is_new = not key or key not in self._items
         self._items.add(key)
-        if kind == "agentmessage":
-            self.text = item["text"] if completed else ""
+        if kind == "agentmessage" and completed:
+            self.text = item["text"]
+        elif kind == "agentmessage":
+            self.text = ""
         elif kind == "commandexecution" and is_new:
-            self.text, self.ran_commands = "", True
+            self.text = ""
+            self.ran_commands = True
             self.announce(key, "shell", item["command"])
             trace_command(self.tracer, item["command"], item.get("cwd"))
         elif kind == "filechange" and is_new:
@@ -100,22 +109,25 @@ class CodexTranscript(Transcript):
             for change in item["changes"]:
                 self.announce(key, "edit", change["path"])
                 self.tracer.read(change["path"])
-        elif kind not in _BLIND_ITEMS and is_new:
-            self.use(key, item["type"], item)
+        elif kind not in _ITEMS_WITHOUT_READS and is_new:
+            self.tool_used(key, item["type"], item)
         if item.get("status") == "declined":
             self.deny(key)
         elif item.get("status") == "failed":
             self.check_sandbox(item.get("aggregated_output") or item.get("aggregatedOutput") or "")
 
     def check_sandbox(self, output: str) -> None:
-        """It reads only through commands. Left to go on, it would answer without having looked."""
+        """Abandon the call if a command's output shows that the sandbox cannot start.
+
+        codex reads only through commands. Left to go on, it would answer without having looked.
+        """
         if said := _NO_SANDBOX.search(output[:500]):
             advice = "On Linux it needs user namespaces."
             if "execvp" in said[1]:
                 advice = 'Set "binary" to its real program, or "options": {"sandbox": false}.'
             self.abandon(Failure("unsafe", f"its sandbox cannot start: {said[1]}. {advice}"))
 
-    def _raw(self, item: Event) -> None:
+    def _raw(self, item: CliEvent) -> None:
         if item["type"] in ("function_call", "custom_tool_call"):
             self._raw_calls[item["call_id"]] = item
         elif item["type"] in ("function_call_output", "custom_tool_call_output"):
@@ -123,41 +135,42 @@ class CodexTranscript(Transcript):
             self._raw_outputs[item["call_id"]] = output[-500:]
             self.check_sandbox(output)
 
-    def _retry(self, error: Event) -> None:
+    def _retry(self, error: CliEvent) -> None:
         self._reconnects += 1
         failure = _failure(error, otherwise="overload")
         answered = failure.cause != "overload" or _HTTP_STATUS.search(failure.message)
+        refused_by_provider = answered and not _WEBSOCKET.search(failure.message)
         if failure.cause == "rate limit" and not self.rate_limit:
             self.rate_limit = failure
             self._stop_when_the_wait_is_known()
-        elif self._reconnects > _RECONNECTS or (
-            answered and not _WEBSOCKET.search(failure.message)
-        ):
+        elif self._reconnects > _RECONNECTS or refused_by_provider:
             self.abandon(failure)
 
-    def _completed(self, body: Event) -> None:
+    def _completed(self, body: CliEvent) -> None:
         if usage := body.get("usage"):
             cached = usage.get("cached_input_tokens", 0)
-            self.spend(usage["input_tokens"], cached, usage["output_tokens"])
+            self.add_usage(usage["input_tokens"], cached, usage["output_tokens"])
         if (turn := body.get("turn")) and turn["status"] != "completed":
             self.failure = _failure(turn.get("error") or {"message": f"turn {turn['status']}"})
         # A command that the sandbox blocks gets no item, though it may have read files first.
         for key, call in self._raw_calls.items():
             if key not in self._items and call["name"] not in ("update_plan", "write_stdin"):
-                self.tracer.anything()
+                self.tracer.whole_project()
                 if _BLOCKED_OUTPUT.search(self._raw_outputs.get(key, "")):
                     asked = call.get("arguments") or call.get("input", "")
                     self.deny(key, " ".join([call["name"], *asked.split()]))
         self.finished = True
 
 
-def _failure(error: Event, otherwise: Cause = "crash") -> Failure:
+def _failure(error: CliEvent, otherwise: Cause = "crash") -> Failure:
     message = error.get("additionalDetails") or ""
     if not (message and error["message"].startswith("Reconn")):
         message = f"{error['message']} {message}"
     info = error.get("codexErrorInfo")
-    details = next(iter(info.values())) if isinstance(info, dict) else {}
-    failure = classify(message, details.get("httpStatusCode"), otherwise=otherwise)
+    status = None
+    if isinstance(info, dict):
+        status = next(iter(info.values())).get("httpStatusCode")
+    failure = classify(message, status, otherwise=otherwise)
     if isinstance(info, str) and info in _CAUSES:
         return dataclasses.replace(failure, cause=_CAUSES[info])
     return failure

@@ -8,17 +8,19 @@ import sys
 from functools import lru_cache
 from pathlib import Path
 
-from pytest_dynworkflow.agents.cli.call import Call, repository
-from pytest_dynworkflow.agents.cli.transcript import Event
+from pytest_dynworkflow.agents.cli.call import CliCall, repository_root
+from pytest_dynworkflow.agents.cli.transcript import CliEvent
 from pytest_dynworkflow.project.git import GitFailed, run_git
 
 _PROFILE = "dynworkflow"
 
 
-def sandbox_settings(call: Call) -> Event:
+def sandbox_settings(call: CliCall) -> CliEvent:
+    """Return codex's settings for what this call's commands may read, write and reach."""
     request = call.request
-    settings: Event = {"sandbox_mode": "workspace-write" if request.write else "read-only"}
+    settings: CliEvent = {"sandbox_mode": "read-only"}
     if request.write:
+        settings["sandbox_mode"] = "workspace-write"
         settings["sandbox_workspace_write"] = {
             "exclude_slash_tmp": True,
             "exclude_tmpdir_env_var": True,
@@ -40,16 +42,20 @@ def sandbox_settings(call: Call) -> Event:
 
 
 @lru_cache(maxsize=1024)
-def _profile(home: Path, binary: str, project: str, root: str, write: bool) -> Event:
-    """A codex that knows permission profiles takes this in place of `sandbox_mode`."""
-    readable = [":minimal", *_installation(Path(binary), home), repository(project, home)]
+def _profile(home: Path, binary: str, project: str, root: str, write: bool) -> CliEvent:
+    """Return a permission profile. A codex that knows them prefers it to `sandbox_mode`."""
+    readable = [":minimal", *_installation(Path(binary), home), repository_root(project, home)]
     readable += _git_folders(root)
     access = dict.fromkeys(map(str, readable), "read")
-    return {"filesystem": access | {str(Path(root).resolve()): "write" if write else "read"}}
+    real_root = str(Path(root).resolve())
+    access[real_root] = "read"
+    if write:
+        access[real_root] = "write"
+    return {"filesystem": access}
 
 
 def _git_folders(root: str) -> list[str]:
-    """A workspace or a linked worktree keeps its history outside itself."""
+    """Return git's folders outside `root`, where a workspace or a worktree keeps its history."""
     try:
         common = run_git(Path(root), "rev-parse", "--path-format=absolute", "--git-common-dir")
         counts = run_git(Path(root), "-c", "core.quotePath=false", "count-objects", "--verbose")
@@ -61,7 +67,7 @@ def _git_folders(root: str) -> list[str]:
 
 
 def _installation(binary: Path, home: Path) -> list[Path]:
-    """Commands start through codex's own program, and search with the `rg` that it brings."""
+    """Return codex's own folders: commands start through its program, and use its `rg`."""
     real = binary.resolve()
     # Under npm the launcher and the program are in different packages.
     if packages := [folder for folder in real.parents if folder.name == "node_modules"]:

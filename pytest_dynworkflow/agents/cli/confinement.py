@@ -8,7 +8,8 @@ import shutil
 import sys
 from pathlib import Path
 
-from pytest_dynworkflow.agents.cli.call import Call, Unsafe, repository
+from pytest_dynworkflow.agents.cli.call import CliCall, UnsafeCall, repository_root
+from pytest_dynworkflow.model.text import READABLE
 from pytest_dynworkflow.processes.run import run_process
 
 LEADS_INSIDE = r"""
@@ -39,22 +40,23 @@ function leadsInside(folder, path) {
 _PROBE_SECONDS = 30.0
 
 
-def sandbox_command(call: Call, scratch: Path) -> list[str]:
-    """What to put in front of a CLI so that its commands cannot write to the user's project.
+def sandbox_command(call: CliCall, scratch: Path) -> list[str]:
+    """Return what to put in front of a CLI so that its commands cannot write to the project.
 
     The CLI itself runs inside, and needs the network and its home, so those stay open.
-    Raises Unsafe where that cannot be done.
+    Raises UnsafeCall where that cannot be done.
     """
     request = call.request
-    if problem := _problem(program := _program()):
-        raise Unsafe(
+    program = _program()
+    if problem := _why_unusable(program):
+        raise UnsafeCall(
             f"its commands could change the real project unseen, because {problem}. Install "
             "bubblewrap on Linux, or use claude or codex for a shell. On a machine that is itself "
             'disposable, give the agent "options": {"sandbox": false}.'
         )
     project = request.agent.project or request.root
     writable = {
-        repository(project, call.home): False,
+        repository_root(project, call.home): False,
         Path(request.root).resolve(): request.write,
         scratch.resolve(): True,
     }
@@ -62,29 +64,36 @@ def sandbox_command(call: Call, scratch: Path) -> list[str]:
 
 
 def _program() -> str:
-    name = "sandbox-exec" if sys.platform == "darwin" else "bwrap"
+    name = "bwrap"
+    if sys.platform == "darwin":
+        name = "sandbox-exec"
     return shutil.which(name) or name
 
 
 def _wrapper(program: str, writable: dict[Path, bool]) -> list[str]:
-    """A later folder wins over an earlier one that holds it."""
+    """Return the sandbox's command line. A later folder wins over an earlier one that holds it."""
     words = [program]
     if sys.platform == "darwin":
         profile = "(version 1)(allow default)"
         for number, (folder, allowed) in enumerate(writable.items()):
             words += ["-D", f"F{number}={folder}"]
-            verdict = "allow" if allowed else "deny"
+            verdict = "deny"
+            if allowed:
+                verdict = "allow"
             profile += f'({verdict} file-write* (subpath (param "F{number}")))'
         return [*words, "-p", profile]
     words += ["--dev-bind", "/", "/"]
     for folder, allowed in writable.items():
-        words += ["--bind" if allowed else "--ro-bind", str(folder), str(folder)]
+        if allowed:
+            words += ["--bind", str(folder), str(folder)]
+        else:
+            words += ["--ro-bind", str(folder), str(folder)]
     return [*words, "--"]
 
 
 @functools.cache
-def _problem(program: str) -> str | None:
-    """Containers often have the program, but not the right to use it."""
+def _why_unusable(program: str) -> str | None:
+    """Return why the sandbox does not work, if so. Containers often lack the right to use it."""
     argv = [*_wrapper(program, {}), "true"]
     try:
         done = run_process(argv, cwd=os.sep, env={"PATH": os.defpath}, timeout=_PROBE_SECONDS)
@@ -92,4 +101,4 @@ def _problem(program: str) -> str | None:
         return f"{program} is not installed"
     if done.exit_code == 0:
         return None
-    return f"{program} does not work here ({done.stderr.decode('utf-8', 'replace').strip()})"
+    return f"{program} does not work here ({READABLE.decode(done.stderr).strip()})"

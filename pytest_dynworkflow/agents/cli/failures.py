@@ -9,8 +9,9 @@ from pytest_dynworkflow.model.calls import Cause, Failure
 MESSAGE_LIMIT = 2000
 
 
-def _any_of(*phrases: str) -> re.Pattern[str]:
-    return re.compile("|".join(phrases), re.IGNORECASE)
+def _any_of(*phrases: str) -> str:
+    # Not compiled here: that takes 2 ms of every start, and most runs have no failure.
+    return "(?i)" + "|".join(phrases)
 
 
 _STATUS = re.compile(r"(?:^|\b(?:status|error|http|code)\W{1,3})([45]\d\d)\b", re.I)
@@ -31,7 +32,7 @@ _TOO_LONG = _any_of(
     r"prompt budget",
 )
 _TRUNCATED = _any_of(r"reason: max_output_tokens", r"output token maximum", r"content.?filter")
-_BY_TEXT: tuple[tuple[Cause, re.Pattern[str]], ...] = (
+_BY_TEXT: tuple[tuple[Cause, str], ...] = (
     (
         "login",
         _any_of(
@@ -88,7 +89,7 @@ def classify(
     retry_after: float | None = None,
     otherwise: Cause = "crash",
 ) -> Failure:
-    """The failure that an error message stands for. Pass error text only, never an answer."""
+    """Return the failure that an error message stands for. Never pass it an answer."""
     message = message.strip()[:MESSAGE_LIMIT]
     if status is None and (found := _STATUS.search(message)):
         status = int(found[1])
@@ -103,17 +104,19 @@ def seconds_in(text: str) -> float | None:
 
 
 def refuses_schema(message: str) -> bool:
-    """Whether a CLI or its provider turned down the native form of a schema."""
-    return bool(_SCHEMA_REFUSED.search(message))
+    """Return whether a CLI or its provider turned down the native form of a schema."""
+    return bool(re.search(_SCHEMA_REFUSED, message))
 
 
 def _cause(message: str, status: int | None) -> Cause | None:
     # Providers send these under 400 and 429 alike, so the text decides.
-    if status == 402 or _QUOTA.search(message):
-        return "rate limit" if _PER_MINUTE.search(message) else "quota"
-    if status == 413 or _TOO_LONG.search(message):
+    if status == 402 or re.search(_QUOTA, message):
+        if re.search(_PER_MINUTE, message):
+            return "rate limit"
+        return "quota"
+    if status == 413 or re.search(_TOO_LONG, message):
         return "too long"
-    if _TRUNCATED.search(message):
+    if re.search(_TRUNCATED, message):
         return "truncated"
     match status:
         case 401 | 403:
@@ -124,4 +127,7 @@ def _cause(message: str, status: int | None) -> Cause | None:
             return "rate limit"
         case int() if status == 408 or status >= 500:
             return "overload"
-    return next((cause for cause, pattern in _BY_TEXT if pattern.search(message)), None)
+    for cause, pattern in _BY_TEXT:
+        if re.search(pattern, message):
+            return cause
+    return None

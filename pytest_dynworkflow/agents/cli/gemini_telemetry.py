@@ -10,7 +10,7 @@ from pytest_dynworkflow.agents.cli.transcript import MALFORMED, Transcript
 from pytest_dynworkflow.model.calls import Failure
 
 # The file is a row of indented JSON documents, and can be large, so it is searched by line.
-_OF_THE_AGENT = b'    "role": "main",'
+_MAIN_AGENT = b'    "role": "main",'
 _RESPONSE = b'    "response_text": '
 _RETRIES = (
     b'    "event.name": "gemini_cli.chat.content_retry"',
@@ -19,6 +19,7 @@ _RETRIES = (
 
 
 def telemetry_variables(file: Path) -> dict[str, str]:
+    """Return the variables that make gemini write its telemetry to this file, and nowhere else."""
     return {
         "GEMINI_TELEMETRY_ENABLED": "true",
         "GEMINI_TELEMETRY_TARGET": "local",
@@ -30,7 +31,7 @@ def telemetry_variables(file: Path) -> dict[str, str]:
 
 
 def check_answer(transcript: Transcript, file: Path) -> None:
-    """Compare a finished answer with the model's last response."""
+    """Correct a finished transcript by the model's last response, as the telemetry has it."""
     if not (transcript.finished and transcript.text) or transcript.failure:
         return
     try:
@@ -51,10 +52,13 @@ def check_answer(transcript: Transcript, file: Path) -> None:
 
 
 def _last_response(file: Path) -> tuple[str, bool]:
-    previous, response, retried = b"", b"", False
+    """Return the text of the main agent's last response, and whether gemini retried at all."""
+    previous = b""
+    response = b""
+    retried = False
     with contextlib.suppress(FileNotFoundError), file.open("rb") as lines:
         for line in lines:
-            if line.startswith(_RESPONSE) and previous.startswith(_OF_THE_AGENT):
+            if line.startswith(_RESPONSE) and previous.startswith(_MAIN_AGENT):
                 response = line
             retried |= line.startswith(_RETRIES)
             previous = line

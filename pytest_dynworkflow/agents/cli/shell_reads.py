@@ -5,6 +5,7 @@ from __future__ import annotations
 import getopt
 import re
 import shlex
+from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
 from pytest_dynworkflow.agents.cli.tracing import Tracer
@@ -30,23 +31,34 @@ _LONG_OPTIONS = ["files", "hidden", "line-number", "no-heading", "glob=", "inclu
 
 
 class _NotPlain(Exception):
-    pass
+    """The command may open files that cannot be told from its words."""
+
+
+@dataclass(slots=True)
+class _SimpleCommand:
+    """One program with its arguments, out of a script."""
+
+    piped: bool
+    """Whether a pipe feeds it."""
+    words: list[str] = field(default_factory=list)
 
 
 def trace_command(tracer: Tracer, command: str, cwd: str | None) -> None:
-    """`cwd` is the folder in which the command ran, or None if the CLI does not say."""
+    """Note what a command read. `cwd` is where it ran, or None if the CLI does not say."""
     try:
-        for words, piped in _commands(_script(command)):
-            paths, globs = _operands(words, piped)
+        for each in _commands(_script(command)):
+            paths, globs = _operands(each)
             for path in paths:
                 if cwd is None and not path.startswith("/"):
                     tracer.by_name(path)
                 place = str(PurePosixPath(cwd or tracer.cwd, path))
+                if not globs:
+                    tracer.search(place)
                 # A pattern with slashes starts from the command's folder, not from the agent's.
-                for glob in globs or [""]:
+                for glob in globs:
                     tracer.search(place, glob.rpartition("/")[2] or None)
     except (_NotPlain, getopt.GetoptError, ValueError):
-        tracer.anything()
+        tracer.whole_project()
 
 
 def _script(command: str) -> str:
@@ -56,42 +68,48 @@ def _script(command: str) -> str:
     return command
 
 
-def _commands(script: str) -> list[tuple[list[str], bool]]:
-    """The words of each command, and whether a pipe feeds it."""
-    commands: list[tuple[list[str], bool]] = [([], False)]
-    script, position = script.strip(), 0
+def _commands(script: str) -> list[_SimpleCommand]:
+    """Split a script at its operators. Raises _NotPlain if the shell would expand anything."""
+    commands = [_SimpleCommand(piped=False)]
+    script = script.strip()
+    position = 0
     while position < len(script):
         token = _TOKEN.match(script, position)
         if token is None:
             raise _NotPlain
         position = token.end()
         if token["operator"]:
-            commands.append(([], token["operator"] == "|"))
+            commands.append(_SimpleCommand(piped=token["operator"] == "|"))
         elif token["word"]:
-            commands[-1][0].extend(shlex.split(token["word"]))
-    return [command for command in commands if command[0]]
+            commands[-1].words.extend(shlex.split(token["word"]))
+    return [command for command in commands if command.words]
 
 
-def _operands(words: list[str], piped: bool) -> tuple[list[str], list[str]]:
-    """The paths that one command opens, and the name patterns that narrow its search."""
-    program, *arguments = words
-    if program in ("pwd", "echo", "true") or words in (["sort"], ["uniq"]):
+def _operands(command: _SimpleCommand) -> tuple[list[str], list[str]]:
+    """Return the paths that one command opens, and the name patterns that narrow its search."""
+    program, *arguments = command.words
+    if program in ("pwd", "echo", "true") or command.words in (["sort"], ["uniq"]):
         return [], []
     if program == "ls":
         return getopt.gnu_getopt(arguments, "1aAlRFhp")[1] or ["."], []
     if program in _READERS:
         paths = getopt.gnu_getopt(arguments, _READERS[program])[1]
-        if program == "sed" and not (paths and _LINE_RANGES.fullmatch(paths.pop(0))):
+        if program != "sed":
+            return paths, []
+        # The first operand is sed's script, which may only print lines.
+        if not paths or not _LINE_RANGES.fullmatch(paths[0]):
             raise _NotPlain
-        return paths, []
+        return paths[1:], []
     if program not in _SEARCHERS:
         raise _NotPlain
     options, paths = getopt.gnu_getopt(arguments, _SEARCHERS[program], _LONG_OPTIONS)
     names = {name for name, _ in options}
     if names.isdisjoint({"-e", "--files"}):
-        paths = paths[1:]
+        paths = paths[1:]  # the first operand is the pattern
     globs = [value for name, value in options if name in ("-g", "--glob", "--include")]
     if any(glob.startswith("!") or ("{" in glob and "/" in glob) for glob in globs):
         globs = []
-    reads_pipe = piped and names.isdisjoint({"-r", "--files"})
-    return paths or ([] if reads_pipe else ["."]), globs
+    reads_pipe = command.piped and names.isdisjoint({"-r", "--files"})
+    if not paths and not reads_pipe:
+        paths = ["."]
+    return paths, globs

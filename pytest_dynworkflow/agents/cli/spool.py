@@ -9,26 +9,28 @@ from pathlib import Path
 from pytest_dynworkflow.processes.cancel import Cancel
 from pytest_dynworkflow.processes.run import OUTPUT_LIMIT
 
-_LOOK_SECONDS = 0.2
+_POLL_SECONDS = 0.2
 
 
 class Spool:
-    """While in use as a context manager, it hands on each line that arrives in the file."""
+    """A file that takes a process's output. Inside `with`, each new line goes to `on_line`."""
 
     def __init__(self, path: Path, on_line: Callable[[bytes], object]) -> None:
         self.data = bytearray()
         self.stop = Cancel()
-        """For the process. It is set here once the file is too large."""
+        """Ends the process. The spool sets it once the file is too large."""
         self._path = path
         self._on_line = on_line
-        self._over = threading.Event()
+        self._closing = threading.Event()
         self._follower = threading.Thread(target=self._follow, daemon=True)
 
     @property
     def flooded(self) -> bool:
+        """Whether the process printed more than can be kept."""
         return len(self.data) > OUTPUT_LIMIT
 
     def redirect(self, argv: list[str]) -> list[str]:
+        """Return a command that runs `argv` with its stdout going to the file."""
         return ["/bin/sh", "-c", 'exec "$@" >>"$0"', str(self._path), *argv]
 
     def __enter__(self) -> Spool:
@@ -37,14 +39,15 @@ class Spool:
         return self
 
     def __exit__(self, *exc_info: object) -> None:
-        self._over.set()
+        self._closing.set()
         self._follower.join()
 
     def _follow(self) -> None:
-        rest, last = b"", False
+        rest = b""
+        last = False
         with self._path.open("rb") as file:
             while not last:
-                last = self._over.wait(_LOOK_SECONDS)
+                last = self._closing.wait(_POLL_SECONDS)
                 chunk = file.read(OUTPUT_LIMIT + 1 - len(self.data))
                 self.data += chunk
                 if self.flooded:

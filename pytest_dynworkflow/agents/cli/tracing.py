@@ -15,6 +15,8 @@ _REWRITTEN = re.compile(r"^[~@$\s]|^file:|\s$|\0")
 
 
 class Tracer:
+    """Collects the files and searches of one call, from the arguments of its tools."""
+
     def __init__(self, root: str, cwd: str) -> None:
         self.root = root
         self.cwd = cwd
@@ -22,53 +24,61 @@ class Tracer:
         self._searches: dict[Search, None] = {}
 
     def trace(self) -> Trace:
-        searches = [Search()] if Search() in self._searches else list(self._searches)
-        return Trace(list(self._files), searches)
+        """Return what the call has looked at so far."""
+        if Search() in self._searches:  # the whole project, which covers the other searches
+            return Trace(list(self._files), [Search()])
+        return Trace(list(self._files), list(self._searches))
 
-    def anything(self) -> None:
+    def whole_project(self) -> None:
+        """Note that the call may have looked at anything in the project."""
         self._searches[Search()] = None
 
     def read(self, path: object) -> None:
-        """A file was opened, whether or not it exists. Opening a folder lists it."""
-        for place in self._places(path):
+        """Note that a file was opened, whether or not it exists. Opening a folder lists it."""
+        for place in self._locations(path):
             if os.path.isdir(place):  # noqa: PTH112 (Path.is_dir raises on overlong names)
                 self._search(place, None)
             else:
                 self._files[self._relative(place) or place.as_posix()] = None
 
     def search(self, path: object = None, glob: object = None) -> None:
-        """A search in a file, a folder or a list of them; by default, in the working folder."""
+        """Note a search in a file, a folder or a list of them; by default, the working folder."""
         if isinstance(glob, str) and (".." in glob or re.search(r"(^|[{,])([/\\~]|\w:)", glob)):
-            self.anything()
+            self.whole_project()
             return
-        for start in path if isinstance(path, list) and path else [path or "."]:
-            for place in self._places(start):
+        starts = [path or "."]
+        if isinstance(path, list) and path:
+            starts = path
+        for start in starts:
+            for place in self._locations(start):
                 if not os.path.isdir(place):  # noqa: PTH112
                     self.read(str(place))
                 if not os.path.isfile(place):  # noqa: PTH113
                     self._search(place, glob)
 
     def by_name(self, path: str) -> None:
-        """A relative path was used in a working folder that the CLI does not report."""
+        """Note that a relative path was used in a folder that the CLI does not report."""
         parts = [part for part in path.split("/") if part not in ("", ".")]
         if not parts or ".." in parts or not _PLAIN_GLOB.fullmatch(path):
-            self.anything()
+            self.whole_project()
         else:
             self._searches[Search("", "/".join(parts))] = None
 
-    def _places(self, path: object) -> list[Path]:
-        """The path as given, and where its links lead: a change to either one matters."""
+    def _locations(self, path: object) -> list[Path]:
+        """Return the path as given, and where its links lead: a change to either one matters."""
         if not isinstance(path, str) or _REWRITTEN.search(path):
-            self.anything()
+            self.whole_project()
             return []
         given = Path(self.cwd, path)
         try:
-            return list(
-                dict.fromkeys(map(Path, (os.path.normpath(given), os.path.realpath(given))))
-            )
+            normal = Path(os.path.normpath(given))
+            real = Path(os.path.realpath(given))
         except (OSError, ValueError):
-            self.anything()
+            self.whole_project()
             return []
+        if real == normal:
+            return [normal]
+        return [normal, real]
 
     def _relative(self, place: Path) -> str | None:
         if place.is_relative_to(self.root):
@@ -80,23 +90,26 @@ class Tracer:
     def _search(self, place: Path, glob: object) -> None:
         folder = self._relative(place)
         if folder is None:
-            self.anything()
+            self.whole_project()
             return
         for pattern in _patterns(glob, from_root=not folder and self.cwd == self.root):
             self._searches[Search(folder, pattern)] = None
 
 
 def _patterns(glob: object, *, from_root: bool) -> list[str | None]:
-    """Patterns that together match no less than `glob`. None matches everything."""
+    """Return patterns that together match no less than `glob`. None matches everything."""
     if not isinstance(glob, str):
         return [None]
-    choice = _CHOICE.fullmatch(glob)
-    globs = [choice[1] + part + choice[3] for part in choice[2].split(",")] if choice else [glob]
+    globs = [glob]
+    if choice := _CHOICE.fullmatch(glob):
+        before, alternatives, after = choice.groups()
+        globs = [before + each + after for each in alternatives.split(",")]
     patterns: list[str | None] = []
     for text in globs:
         parts = [part for part in text.split("/") if part not in ("", ".")]
         # Below the root, CLIs differ in the folder that a pattern with slashes starts from.
-        parts = parts if from_root else parts[-1:]
+        if not from_root:
+            parts = parts[-1:]
         while parts and parts[0] == "**":
             del parts[0]
         if not _PLAIN_GLOB.fullmatch(text) or parts in ([], ["*"]):

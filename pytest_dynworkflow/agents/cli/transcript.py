@@ -11,8 +11,10 @@ from pytest_dynworkflow.agents.cli.failures import MESSAGE_LIMIT, classify
 from pytest_dynworkflow.agents.cli.tracing import Tracer
 from pytest_dynworkflow.agents.preset import OnActivity
 from pytest_dynworkflow.model.calls import UNTRACED, Failure, Reply, Usage
+from pytest_dynworkflow.model.text import READABLE
 
-Event = dict[str, Any]
+CliEvent = dict[str, Any]
+"""A JSON object that a CLI sends or takes."""
 
 CUT_OFF = Failure("truncated", "the model's output limit or a content filter cut the answer off")
 MALFORMED = (LookupError, TypeError, AttributeError, ValueError, OverflowError)
@@ -22,16 +24,21 @@ _LINE_LIMIT = 200
 _SUBJECTS = ("command", "pattern", "file_path", "filePath", "path", "dir_path", "url", "query")
 
 
-def parse_event(data: bytes | str) -> Event | None:
+def parse_event(data: bytes | str) -> CliEvent | None:
+    """Return the JSON object in one line or message, or None if it holds anything else."""
+    if not isinstance(data, str):
+        data = READABLE.decode(data)
     try:
-        event = json.loads(data if isinstance(data, str) else data.decode("utf-8", "replace"))
+        event = json.loads(data)
     except (ValueError, RecursionError):
         return None
-    return event if isinstance(event, dict) else None
+    if not isinstance(event, dict):
+        return None
+    return event
 
 
-def text_of(content: str | list[Event]) -> str:
-    """The text in a message's content, which is a string or a list of typed parts."""
+def text_of(content: str | list[CliEvent]) -> str:
+    """Return the text in a message's content, which is a string or a list of typed parts."""
     if isinstance(content, str):
         return content
     return "".join(part["text"] for part in content if part.get("type") == "text")
@@ -44,7 +51,7 @@ class Transcript(ABC):
     """Tools that open one file, with the argument that names it."""
     search_tools: ClassVar[Mapping[str, tuple[str, str | None]]] = {}
     """Tools that search or list, with the arguments for the folder and for the name pattern."""
-    blind_tools: ClassVar[frozenset[str]] = frozenset()
+    tools_without_reads: ClassVar[frozenset[str]] = frozenset()
     """Tools that see nothing of the project."""
 
     def __init__(self, root: str, cwd: str, on_activity: OnActivity = lambda text: None) -> None:
@@ -65,30 +72,32 @@ class Transcript(ABC):
         self._denied: dict[str, str] = {}
 
     @abstractmethod
-    def read(self, event: Event) -> None:
+    def read(self, event: CliEvent) -> None:
         """Take in one event. It may raise any of MALFORMED."""
 
     def read_log(self, line: str) -> None:  # noqa: B027
         """Take in one line of stderr."""
 
-    def feed(self, event: Event) -> None:
+    def feed(self, event: CliEvent) -> None:
+        """Take in one event, whatever its shape."""
         try:
             self.read(event)
         except MALFORMED:
-            self.tracer.anything()  # the event may have been a read
+            self.tracer.whole_project()  # the event may have been a read
         self._on_activity("")
 
     def feed_line(self, line: bytes | str) -> bool:
-        """Take in one line of stdout, and say whether the CLI has to be stopped."""
+        """Take in one line of stdout. Return whether the CLI has to be stopped."""
         if not self.abandoned:
             if (event := parse_event(line)) is not None:
                 self.feed(event)
             elif line.lstrip()[:1] in ("{", b"{"):
-                self.tracer.anything()
+                self.tracer.whole_project()  # a broken event, which may have been a read
         return self.abandoned
 
     def feed_log(self, line: bytes) -> bool:
-        self.read_log(line.decode("utf-8", "replace"))
+        """Take in one line of stderr. Return whether the CLI has to be stopped."""
+        self.read_log(READABLE.decode(line))
         return self.abandoned
 
     def replay(self, stdout: str, stderr: str) -> None:
@@ -98,64 +107,88 @@ class Transcript(ABC):
         except (ValueError, RecursionError):
             lines = stdout.split("\n")
         else:
-            lines = [json.dumps(event) for event in (whole if isinstance(whole, list) else [whole])]
+            if not isinstance(whole, list):
+                whole = [whole]
+            lines = [json.dumps(event) for event in whole]
         for line in lines:
-            if self.feed_line(line):
-                self.abandoned, self.failure = False, None
+            self.feed_line(line)
+            if self.abandoned:
+                self.abandoned = False
+                self.failure = None
         for line in stderr.split("\n"):
             self.read_log(line)
 
-    def use(self, key: str, tool: str, arguments: Any) -> None:
-        """The model asked for a tool. Any text before that was not its answer."""
-        self.text, self.cut_off = "", False
-        arguments = arguments if isinstance(arguments, dict) else {}
-        self.announce(key, tool, next((arguments[k] for k in _SUBJECTS if k in arguments), ""))
+    def tool_used(self, key: str, tool: str, arguments: Any) -> None:
+        """Note that the model asked for a tool. Any text before that was not its answer."""
+        self.text = ""
+        self.cut_off = False
+        if not isinstance(arguments, dict):
+            arguments = {}
+        subject = next((arguments[name] for name in _SUBJECTS if name in arguments), "")
+        self.announce(key, tool, subject)
         if tool in self.file_tools:
             self.tracer.read(arguments.get(self.file_tools[tool]))
         elif tool in self.search_tools:
             folder, glob = self.search_tools[tool]
             self.tracer.search(arguments.get(folder), arguments.get(glob))
-        elif tool not in self.blind_tools:
-            self.tracer.anything()
+        elif tool not in self.tools_without_reads:
+            self.tracer.whole_project()
 
     def announce(self, key: str, tool: str, subject: object) -> None:
-        self._actions[key] = action = " ".join(f"{tool} {subject}"[:_LINE_LIMIT].split())
+        """Report a tool action as one short line, and keep the line under `key` for `deny`."""
+        action = " ".join(f"{tool} {subject}"[:_LINE_LIMIT].split())
+        self._actions[key] = action
         self._on_activity(action)
 
     def deny(self, key: str, otherwise: str = "a tool") -> None:
+        """Note that the action under `key` was refused. `otherwise` names an unannounced one."""
         self._denied[key] = self._actions.get(key, otherwise[:_LINE_LIMIT])
 
     def abandon(self, failure: Failure) -> None:
-        self.failure, self.abandoned = failure, True
+        """Fail the call, and have the CLI stopped before it retries."""
+        self.failure = failure
+        self.abandoned = True
 
-    def spend(self, sent: int, cached: int, output: int, cost: float | None = None) -> None:
+    def add_usage(self, sent: int, cached: int, output: int, cost: float | None = None) -> None:
         """Add one model request. `sent` includes `cached`."""
         so_far = self.usage
+        total_cost = so_far.cost
+        # A CLI reports zero for a model that has no price in its list.
+        if cost:
+            total_cost = (total_cost or 0) + float(cost)
         self.usage = Usage(
             (so_far.input_tokens or 0) + int(sent),
             (so_far.cached_tokens or 0) + int(cached),
             (so_far.output_tokens or 0) + int(output),
-            # A CLI reports zero for a model that has no price in its list.
-            (so_far.cost or 0) + float(cost) if cost else so_far.cost,
+            total_cost,
         )
 
     def reply(
         self, stdout: str, stderr: str, exit_code: int | None, ended: Failure | None = None
     ) -> Reply:
-        """`ended` is why we stopped the call. A complete answer that came before that stands."""
-        failure = self._verdict(stdout, stderr, exit_code, ended)
+        """Return the reply. `ended` is why we stopped the call; an answer before that stands."""
+        failure = self._final_failure(stdout, stderr, exit_code, ended)
+        text = ""
+        if failure is None:
+            text = self.text
+        trace = UNTRACED
+        if self.reports_tools:
+            trace = self.tracer.trace()
+        model = None
+        if isinstance(self.model, str):  # an event may have held anything there
+            model = self.model
         return Reply(
-            text="" if failure else self.text,
+            text=text,
             failure=failure,
             usage=self.usage,
-            trace=self.tracer.trace() if self.reports_tools else UNTRACED,
+            trace=trace,
             denied=list(self._denied.values()),
-            model=self.model if isinstance(self.model, str) else None,
+            model=model,
             stdout=stdout,
             stderr=stderr,
         )
 
-    def _verdict(
+    def _final_failure(
         self, stdout: str, stderr: str, exit_code: int | None, ended: Failure | None
     ) -> Failure | None:
         if ended and not (self.finished or self.abandoned):
@@ -165,13 +198,20 @@ class Transcript(ABC):
         if self.cut_off and self.finished:
             return CUT_OFF
         if not self.finished or not isinstance(self.text, str) or (exit_code and not ended):
-            # Events quote files and answers, so only other lines can be the CLI's complaint.
-            lines = [
-                line for line in stdout.split("\n") if not line.lstrip().startswith(("{", "["))
-            ]
-            said = "\n".join([*lines, stderr]).strip()[-MESSAGE_LIMIT // 2 :]
-            how = f"with exit code {exit_code}" if exit_code else "without finishing its answer"
-            return classify(f"the CLI ended {how}" + (f": {said}" if said else ""))
+            return _unexplained_end(stdout, stderr, exit_code)
         if self._denied and not self.text.strip():
             return Failure("refused tool", "no answer after: " + "; ".join(self._denied.values()))
         return None
+
+
+def _unexplained_end(stdout: str, stderr: str, exit_code: int | None) -> Failure:
+    """Return the failure of a CLI that ended badly with no event to say why."""
+    message = "the CLI ended without finishing its answer"
+    if exit_code:
+        message = f"the CLI ended with exit code {exit_code}"
+    # Events quote files and answers, so only other lines can be the CLI's complaint.
+    lines = [line for line in stdout.split("\n") if not line.lstrip().startswith(("{", "["))]
+    said = "\n".join([*lines, stderr]).strip()[-MESSAGE_LIMIT // 2 :]
+    if said:
+        message += f": {said}"
+    return classify(message)

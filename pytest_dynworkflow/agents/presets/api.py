@@ -11,18 +11,21 @@ from pytest_dynworkflow.agents.preset import OnActivity, Traits
 from pytest_dynworkflow.agents.schema_forms import with_schema
 from pytest_dynworkflow.model.calls import AgentSpec, Failure, Reply, Request
 from pytest_dynworkflow.model.errors import SetupError
+from pytest_dynworkflow.model.text import READABLE
 from pytest_dynworkflow.processes.cancel import Cancel
 from pytest_dynworkflow.project.globs import matcher
 from pytest_dynworkflow.project.project import Project
 
 if TYPE_CHECKING:
-    from pytest_dynworkflow.agents.api_client import Client
+    from pytest_dynworkflow.agents.api_client import ApiClient
 
 INPUT_LIMIT = 8 * 1024 * 1024
 """Bytes of input files in one call: more than any model's context."""
 
 
-class Api:
+class ApiPreset:
+    """Sends the prompt, with the text of the call's input files, to a model's API."""
+
     traits: ClassVar[Traits] = Traits(
         name="api",
         install="pip install 'pytest-dynworkflow[api]'",
@@ -33,11 +36,12 @@ class Api:
     )
 
     def __init__(self) -> None:
-        self._client: Client | None = None
+        self._client: ApiClient | None = None
         self._lock = threading.Lock()
 
     @staticmethod
     def check_options(options: dict[str, Any], where: str) -> dict[str, Any]:
+        """Return the options to use. Raises SetupError."""
         from pytest_dynworkflow.agents.settings import ApiOptions
 
         given = ApiOptions.from_json(options, where)
@@ -47,6 +51,7 @@ class Api:
 
     @classmethod
     def check_agent(cls, spec: AgentSpec) -> None:
+        """Raise SetupError if the library is missing, or the entry names no usable model."""
         who = f"the agent {spec.name!r}"
         if importlib.util.find_spec("pydantic_ai") is None:
             raise SetupError(f"{who} needs the api extra; install it with `{cls.traits.install}`")
@@ -72,26 +77,29 @@ class Api:
             prompt = with_schema(prompt, request.schema)
         with self._lock:
             if self._client is None:
-                from pytest_dynworkflow.agents.api_client import Client
+                from pytest_dynworkflow.agents.api_client import ApiClient
 
-                self._client = Client()
+                self._client = ApiClient()
             client = self._client
         return client.ask(request, prompt, cancel)
 
     def close(self) -> None:
         with self._lock:
-            client, self._client = self._client, None
+            client = self._client
+            self._client = None
         if client is not None:
             client.close()
 
 
 class _BadInput(Exception):
+    """An input file cannot be sent. That fails the call: an answer without it is a guess."""
+
     def __init__(self, failure: Failure) -> None:
         self.failure = failure
 
 
 def _input_files(request: Request) -> list[str]:
-    """A file that cannot be sent fails the call: an answer without it would be a guess."""
+    """Return each input file as a section of the prompt. Raises _BadInput."""
     root = Path(request.root).resolve()
     room = INPUT_LIMIT
     sections = []
@@ -105,7 +113,7 @@ def _input_files(request: Request) -> list[str]:
         if room < 0:
             message = f"the inputs are larger than the limit of {INPUT_LIMIT >> 20} MB"
             raise _BadInput(Failure("too long", message))
-        text = path.read_text(encoding="utf-8-sig", errors="replace")
+        text = path.read_text(encoding="utf-8-sig", errors=READABLE.errors)
         if "\0" in text:
             raise _BadInput(Failure("refused tool", f"the input {name!r} is not UTF-8 text"))
         sections.append(f"<file path={name!r}>\n{text}\n</file>\n\n")
@@ -113,11 +121,19 @@ def _input_files(request: Request) -> list[str]:
 
 
 def _named_files(root: Path, inputs: list[str]) -> list[str]:
-    """A folder or a pattern stands for the project's files in it."""
-    patterns = [name for name in inputs if not (root / name).is_file()]
-    paths = Project(root).paths() if patterns else []
-    found = {name: list(filter(matcher([name]), paths)) for name in patterns}
-    return list(dict.fromkeys(file for name in inputs for file in found.get(name) or [name]))
+    """Return the inputs, with each folder or pattern replaced by the project's files in it."""
+    patterns = {name for name in inputs if not (root / name).is_file()}
+    if not patterns:
+        return list(dict.fromkeys(inputs))
+    paths = Project(root).paths()
+    files = []
+    for name in inputs:
+        matches = []
+        if name in patterns:
+            matches = list(filter(matcher([name]), paths))
+        # A pattern without a match stays, to be reported as no file.
+        files += matches or [name]
+    return list(dict.fromkeys(files))
 
 
-PRESET = Api
+PRESET = ApiPreset

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from pytest_dynworkflow.agents.cli.base import CliPreset
-from pytest_dynworkflow.agents.cli.call import Call, Launch, as_text, option
+from pytest_dynworkflow.agents.cli.call import CliCall, LaunchSpec, escape_slash, option
 from pytest_dynworkflow.agents.cli.failures import classify
-from pytest_dynworkflow.agents.cli.transcript import MALFORMED, Event, Transcript, text_of
+from pytest_dynworkflow.agents.cli.transcript import MALFORMED, CliEvent, Transcript, text_of
 from pytest_dynworkflow.agents.preset import Traits
-from pytest_dynworkflow.agents.schema_forms import NativeForm, Schema, tool_form
-from pytest_dynworkflow.agents.warm.channel import Channel, Refused
+from pytest_dynworkflow.agents.schema_forms import JsonSchema, NativeForm, tool_form
+from pytest_dynworkflow.agents.warm.channel import RequestRefused, WarmChannel
 from pytest_dynworkflow.agents.warm.mode import WarmMode
 from pytest_dynworkflow.model.calls import Failure, Reply, Usage
 
@@ -30,9 +30,11 @@ _NO_SANDBOX = re.compile(r"sandbox.*(unavailable|not available)", re.IGNORECASE)
 
 
 class ClaudeTranscript(Transcript):
+    """Reads the events of `claude -p`, in either of its JSON formats."""
+
     file_tools: ClassVar = {"Read": "file_path", "Edit": "file_path", "Write": "file_path"}
     search_tools: ClassVar = {"Grep": ("path", "glob"), "Glob": ("path", "pattern")}
-    blind_tools = frozenset({"StructuredOutput", "WebFetch", "WebSearch"})
+    tools_without_reads = frozenset({"StructuredOutput", "WebFetch", "WebSearch"})
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
@@ -40,7 +42,7 @@ class ClaudeTranscript(Transcript):
         self._counted: set[str] = set()
         self._resets_in: float | None = None
 
-    def read(self, event: Event) -> None:
+    def read(self, event: CliEvent) -> None:
         match event:
             case {"type": "system", "subtype": "api_retry"}:
                 self._retry(event)
@@ -60,43 +62,47 @@ class ClaudeTranscript(Transcript):
         if _NO_SANDBOX.search(line):
             self.failure = Failure("unsafe", f"commands cannot be confined: {line.strip()}")
 
-    def _retry(self, event: Event) -> None:
+    def _retry(self, event: CliEvent) -> None:
         status = event.get("error_status")
         if status == 401 and event.get("attempt") == 1:
             return  # the first retry is how it renews an expired login
-        wait = event.get("retry_delay_ms", 0) / 1000 if status == 429 else None
-        message = f"API error {status}" if status else "no connection to the API"
+        wait = None
+        if status == 429:
+            wait = event.get("retry_delay_ms", 0) / 1000
+        message = "no connection to the API"
+        if status:
+            message = f"API error {status}"
         message += f" ({event.get('error')})"
         self.abandon(classify(message, status, retry_after=wait, otherwise="overload"))
 
-    def _assistant(self, message: Event) -> None:
+    def _assistant(self, message: CliEvent) -> None:
         self.reports_tools = True
         self.model = message.get("model")
         for part in message["content"]:
             if part["type"] == "tool_use":
-                self.use(part.get("id", ""), part["name"], part["input"])
+                self.tool_used(part.get("id", ""), part["name"], part["input"])
         # For a call that is stopped before its result. Each part of a message repeats the usage.
         if "usage" in message and message.get("id") not in self._counted:
             self._counted.add(message.get("id", ""))
-            self._spend(message["usage"])
+            self._add_message_usage(message["usage"])
 
-    def _user(self, parts: list[Event]) -> None:
+    def _user(self, parts: list[CliEvent]) -> None:
         for part in parts:
             if part.get("is_error") and "No such tool available" in text_of(part["content"]):
                 self.deny(part["tool_use_id"])
             elif part.get("text", "").startswith("Output token limit hit"):
                 self.cut_off = True
 
-    def _spend(self, usage: Event, cost: float | None = None) -> None:
+    def _add_message_usage(self, usage: CliEvent, cost: float | None = None) -> None:
         cached = usage.get("cache_read_input_tokens") or 0
         written = usage.get("cache_creation_input_tokens") or 0
         sent = usage.get("input_tokens", 0) + cached + written
-        self.spend(sent, cached, usage.get("output_tokens", 0), cost)
+        self.add_usage(sent, cached, usage.get("output_tokens", 0), cost)
 
-    def _result(self, event: Event) -> None:
+    def _result(self, event: CliEvent) -> None:
         self.usage = Usage(cost=float(event.get("total_cost_usd") or 0) or None)
         if event.get("usage"):
-            self._spend(event["usage"])
+            self._add_message_usage(event["usage"])
         self.model = self.model or next(iter(event.get("modelUsage") or ()), None)
         for denial in event.get("permission_denials") or ():
             self.deny(denial.get("tool_use_id", ""), denial["tool_name"])
@@ -109,7 +115,7 @@ class ClaudeTranscript(Transcript):
             self.cut_off |= event.get("stop_reason") == "max_tokens"
         self.finished = True
 
-    def _failure(self, event: Event) -> Failure:
+    def _failure(self, event: CliEvent) -> Failure:
         message = event.get("result") or " ".join(event.get("errors") or [event["subtype"]])
         if event.get("subtype") == "error_max_structured_output_retries":
             return Failure("invalid answer", str(message))
@@ -121,30 +127,37 @@ class ClaudeTranscript(Transcript):
 
 
 class ClaudeStream(WarmMode):
-    """Calls in turn, with `/clear` between them. Folder, tools and schema are the process's."""
+    """claude's warm mode: one call at a time, with `/clear` between them.
 
-    def greet(self, channel: Channel) -> None:
+    The folder, the tools and the schema are fixed when the process starts.
+    """
+
+    def handshake(self, channel: WarmChannel) -> None:
         hello = {"subtype": "initialize"}
-        channel.peer.send({"type": "control_request", "request_id": "1", "request": hello})
+        channel.process.send({"type": "control_request", "request_id": "1", "request": hello})
         answer = channel.until(lambda event: event.get("type") in ("control_response", "result"))
         if answer.get("response", {}).get("subtype") != "success":
-            raise Refused(json.dumps(answer)[:300])
+            raise RequestRefused(json.dumps(answer)[:300])
 
-    def converse(self, channel: Channel, call: Call) -> None:
+    def serve(self, channel: WarmChannel, call: CliCall) -> None:
         transcript = call.transcript
-        channel.peer.send({**_message(as_text(call.prompt)), "client_composed": True})
-        while (event := channel.receive()).get("type") != "result":
+        channel.process.send({**_message(escape_slash(call.prompt)), "client_composed": True})
+        while True:
+            event = channel.receive()
             transcript.feed(event)
+            if event.get("type") == "result":
+                break
             if transcript.abandoned:
                 return
-        transcript.feed(event)
         with channel.cleaning_up():
-            channel.peer.send(_message("/clear"))
+            channel.process.send(_message("/clear"))
             channel.until(lambda event: event.get("type") == "conversation_reset")
             channel.until(lambda event: event.get("type") == "result")
 
 
 class Claude(CliPreset):
+    """The preset `claude`."""
+
     traits = Traits(
         name="claude",
         binary="claude",
@@ -172,61 +185,69 @@ class Claude(CliPreset):
     transcript = ClaudeTranscript
     has_sandbox = True
 
-    def native_form(self, schema: Schema) -> NativeForm | None:
+    def native_form(self, schema: JsonSchema) -> NativeForm | None:
         form = tool_form(schema)
-        return form if form and len(form.text) < _SCHEMA_LIMIT else None
+        if form is None or len(form.text) >= _SCHEMA_LIMIT:
+            return None
+        return form
 
-    def launch(self, call: Call) -> Launch:
-        return Launch(self._arguments(call), as_text(call.prompt), _env(call))
+    def launch(self, call: CliCall) -> LaunchSpec:
+        return LaunchSpec(self._arguments(call), escape_slash(call.prompt), _env(call))
 
-    def warm_mode(self, call: Call) -> WarmMode:
+    def warm_mode(self, call: CliCall) -> WarmMode:
         arguments = ["--input-format", "stream-json", *self._arguments(call)]
         return ClaudeStream(arguments, call.cwd, call.env | _env(call))
 
-    def _arguments(self, call: Call) -> list[str]:
-        request, spec = call.request, call.request.agent
+    def _arguments(self, call: CliCall) -> list[str]:
+        request = call.request
+        spec = request.agent
         tools = call.tools(
             read="Read Grep Glob", write="Edit Write", shell="Bash", web="WebFetch WebSearch"
         )
         # File tools are not named here: that would allow them outside the working folder too.
-        allowed = call.tools(read="", write="", shell="Bash", web="WebFetch WebSearch")
-        system_prompt = spec.system_prompt and self.file_with(spec.system_prompt, ".md")
+        allowed = call.tools(shell="Bash", web="WebFetch WebSearch")
         narrowed = _narrowed_settings(call)
         settings = {key: value for key, value in narrowed.items() if key != "env"}
         if request.shell:
             settings["sandbox"] = _sandbox(call)
-        return [
-            *("-p", "--output-format", "stream-json", "--verbose", "--no-session-persistence"),
-            *("--safe-mode", "--strict-mcp-config"),
-            f"--setting-sources={'' if narrowed else 'user'}",
-            *("--tools", ",".join(tools)),
-            *option("--allowedTools", ",".join(allowed)),
-            *("--permission-mode", "acceptEdits" if request.write else "dontAsk"),
-            *option(
-                "--settings", self.file_with(json.dumps(settings), ".json") if settings else None
-            ),
-            *option("--json-schema", call.form.text if call.form else None),
-            *option("--model", spec.model),
-            *option("--effort", spec.effort),
-            *option("--system-prompt-file", system_prompt),
-            "--exclude-dynamic-system-prompt-sections",
-            *spec.args,
-        ]
+
+        arguments = ["-p", "--output-format", "stream-json", "--verbose"]
+        arguments += ["--no-session-persistence", "--safe-mode", "--strict-mcp-config"]
+        if narrowed:
+            arguments.append("--setting-sources=")  # the narrowed copy takes their place
+        else:
+            arguments.append("--setting-sources=user")
+        arguments += ["--tools", ",".join(tools)]
+        arguments += option("--allowedTools", ",".join(allowed))
+        if request.write:
+            arguments += ["--permission-mode", "acceptEdits"]
+        else:
+            arguments += ["--permission-mode", "dontAsk"]
+        if settings:
+            arguments += ["--settings", self.file_with(json.dumps(settings), ".json")]
+        if call.form is not None:
+            arguments += ["--json-schema", call.form.text]
+        arguments += option("--model", spec.model)
+        arguments += option("--effort", spec.effort)
+        if spec.system_prompt:
+            arguments += ["--system-prompt-file", self.file_with(spec.system_prompt, ".md")]
+        arguments.append("--exclude-dynamic-system-prompt-sections")
+        return arguments + spec.args
 
 
-def _env(call: Call) -> dict[str, str]:
-    """The user's `env` block goes here, not in a file, because it may hold keys."""
+def _env(call: CliCall) -> dict[str, str]:
+    """Return further variables. The user's `env` block may hold keys, so it goes in no file."""
     block = _narrowed_settings(call).get("env", {})
     return {**{name: str(value) for name, value in block.items()}, **_ENV}
 
 
-def _narrowed_settings(call: Call) -> Event:
+def _narrowed_settings(call: CliCall) -> CliEvent:
     return _without_grants(call.cli_home("CLAUDE_CONFIG_DIR", ".claude"))
 
 
 @lru_cache(maxsize=16)
-def _without_grants(home: Path) -> Event:
-    """The user's settings less what would widen a call. Empty if they can be used as they are."""
+def _without_grants(home: Path) -> CliEvent:
+    """Return the user's settings less what would widen a call, or {} if nothing would."""
     try:
         settings = json.loads((home / "settings.json").read_bytes())
         permissions = settings.get("permissions", {})
@@ -238,14 +259,18 @@ def _without_grants(home: Path) -> Event:
         return {}  # claude too ignores a file that it cannot read
 
 
-def _sandbox(call: Call) -> Event:
-    sandbox: Event = {"enabled": True, "failIfUnavailable": True, "allowUnsandboxedCommands": False}
+def _sandbox(call: CliCall) -> CliEvent:
+    sandbox: CliEvent = {
+        "enabled": True,
+        "failIfUnavailable": True,
+        "allowUnsandboxedCommands": False,
+    }
     if not call.request.write:
         sandbox["filesystem"] = {"denyWrite": [call.request.root]}
     return sandbox
 
 
-def _message(text: str) -> Event:
+def _message(text: str) -> CliEvent:
     return {"type": "user", "message": {"role": "user", "content": text}}
 
 

@@ -11,16 +11,17 @@ from functools import lru_cache
 from pathlib import Path
 
 from pytest_dynworkflow.agents.cli.base import CliPreset
-from pytest_dynworkflow.agents.cli.call import Call, Launch, option
+from pytest_dynworkflow.agents.cli.call import CliCall, LaunchSpec, option
 from pytest_dynworkflow.agents.cli.codex_events import LOG_FILTER, CodexTranscript
 from pytest_dynworkflow.agents.cli.codex_sandbox import sandbox_settings
 from pytest_dynworkflow.agents.cli.failures import classify
-from pytest_dynworkflow.agents.cli.transcript import Event
+from pytest_dynworkflow.agents.cli.transcript import CliEvent
 from pytest_dynworkflow.agents.preset import Traits
-from pytest_dynworkflow.agents.schema_forms import NativeForm, Schema, strict_form
-from pytest_dynworkflow.agents.warm.channel import Channel, Refused
-from pytest_dynworkflow.agents.warm.mode import Unavailable, WarmMode, rpc_topic
+from pytest_dynworkflow.agents.schema_forms import JsonSchema, NativeForm, strict_form
+from pytest_dynworkflow.agents.warm.channel import RequestRefused, WarmChannel
+from pytest_dynworkflow.agents.warm.mode import WarmMode, WarmModeUnavailable, rpc_topic
 from pytest_dynworkflow.model.calls import Reply
+from pytest_dynworkflow.model.text import READABLE
 from pytest_dynworkflow.processes.run import run_process
 
 _UNUSED_FEATURES = (
@@ -28,7 +29,7 @@ _UNUSED_FEATURES = (
     *("model_catalog_lookup", "shell_snapshot"),
 )
 _DISABLE = [word for name in _UNUSED_FEATURES for word in ("--disable", name)]
-_COMMON: Event = {
+_COMMON: CliEvent = {
     "approval_policy": "never",
     "project_doc_max_bytes": 0,
     "skills.include_instructions": False,
@@ -38,7 +39,7 @@ _LOGGING = {"RUST_LOG": LOG_FILTER, "NO_COLOR": "1"}
 _LOG_SECONDS = 0.5
 _PROBE_SECONDS = 30.0
 _SERVER_OPTIONS = {"-c", "--config", "--enable", "--disable"}
-_UNREAD = [
+_UNUSED_NOTIFICATIONS = [
     *("item/agentMessage/delta", "item/commandExecution/outputDelta", "thread/started"),
     *("thread/status/changed", "account/rateLimits/updated", "rawResponse/completed"),
 ]
@@ -46,26 +47,30 @@ _UNREAD = [
 
 @dataclass(frozen=True)
 class CodexServer(WarmMode):
-    """One thread for each call, side by side."""
+    """codex's warm mode, `codex app-server`: calls run side by side, each in its own thread."""
 
     shared = True
 
     @staticmethod
-    def topic(message: Event) -> Hashable:
+    def topic(message: CliEvent) -> Hashable:
         return rpc_topic(message, "threadId")
 
-    def greet(self, channel: Channel) -> None:
+    def handshake(self, channel: WarmChannel) -> None:
         channel.ask(
             "initialize",
             clientInfo={"name": "pytest_dynworkflow", "version": "1"},
-            capabilities={"experimentalApi": True, "optOutNotificationMethods": _UNREAD},
+            capabilities={
+                "experimentalApi": True,
+                "optOutNotificationMethods": _UNUSED_NOTIFICATIONS,
+            },
         )
-        channel.peer.send({"method": "initialized"})
+        channel.process.send({"method": "initialized"})
         if key := self.env.get("CODEX_API_KEY"):  # only `codex exec` reads it by itself
             channel.ask("account/login/start", type="apiKey", apiKey=key)
 
-    def converse(self, channel: Channel, call: Call) -> None:
-        spec, transcript = call.request.agent, call.transcript
+    def serve(self, channel: WarmChannel, call: CliCall) -> None:
+        spec = call.request.agent
+        transcript = call.transcript
         assert isinstance(transcript, CodexTranscript)
         try:
             started = channel.ask(
@@ -78,10 +83,14 @@ class CodexServer(WarmMode):
                 config=_call_settings(call),
                 experimentalRawEvents=True,
             )
-        except Refused as refusal:
+        except RequestRefused as refusal:
             channel.clean = True
-            raise Unavailable(str(refusal)) from None
-        thread, turn = started["thread"]["id"], None
+            raise WarmModeUnavailable(str(refusal)) from None
+        thread = started["thread"]["id"]
+        turn = None
+        schema = None
+        if call.form is not None:
+            schema = call.form.schema
         transcript.model = started.get("model")
         channel.listen(thread)
         try:
@@ -89,22 +98,22 @@ class CodexServer(WarmMode):
                 "turn/start",
                 threadId=thread,
                 input=[{"type": "text", "text": call.prompt}],
-                outputSchema=call.form.schema if call.form else None,
+                outputSchema=schema,
             )["turn"]["id"]
             while not (transcript.finished or transcript.abandoned):
                 transcript.feed(channel.receive())
                 if transcript.rate_limit:
                     transcript.abandon(transcript.rate_limit)
-                    transcript.read_log(channel.peer.log_line(f"turn_id={turn}", _LOG_SECONDS))
-        except Refused as refusal:
+                    transcript.read_log(channel.process.log_line(f"turn_id={turn}", _LOG_SECONDS))
+        except RequestRefused as refusal:
             transcript.abandon(classify(str(refusal)))
             channel.clean = True
         finally:
             if not channel.clean:
-                self._leave(channel, transcript, thread, turn)
+                self._clean_up(channel, transcript, thread, turn)
 
-    def _leave(
-        self, channel: Channel, transcript: CodexTranscript, thread: str, turn: str | None
+    def _clean_up(
+        self, channel: WarmChannel, transcript: CodexTranscript, thread: str, turn: str | None
     ) -> None:
         with channel.cleaning_up():
             if not transcript.finished:
@@ -119,6 +128,8 @@ class CodexServer(WarmMode):
 
 
 class Codex(CliPreset):
+    """The preset `codex`."""
+
     traits = Traits(
         name="codex",
         binary="codex",
@@ -134,15 +145,17 @@ class Codex(CliPreset):
     transcript = CodexTranscript
     has_sandbox = True
 
-    def native_form(self, schema: Schema) -> NativeForm | None:
+    def native_form(self, schema: JsonSchema) -> NativeForm | None:
         return strict_form(schema)
 
-    def launch(self, call: Call) -> Launch:
+    def launch(self, call: CliCall) -> LaunchSpec:
         spec = call.request.agent
         settings = _call_settings(call)
         if spec.system_prompt:
             settings["model_instructions_file"] = self.file_with(spec.system_prompt, ".md")
-        schema = self.file_with(call.form.text, ".json") if call.form else None
+        schema = None
+        if call.form is not None:
+            schema = self.file_with(call.form.text, ".json")
         call.transcript.model = spec.model or _configured_model(call)
         arguments = [
             *("exec", "--json", "--skip-git-repo-check", "--ephemeral", "--ignore-rules"),
@@ -152,24 +165,25 @@ class Codex(CliPreset):
             *option("--output-schema", schema),
             *spec.args,
         ]
-        return Launch(arguments, call.prompt, _env(call))
+        return LaunchSpec(arguments, call.prompt, _env(call))
 
-    def after_exit(self, call: Call) -> None:
-        """`codex exec` does not tell a blocked command from a sandbox that runs none at all."""
+    def after_exit(self, call: CliCall) -> None:
+        """Probe the sandbox: `codex exec` reports a broken one as it does a blocked command."""
         transcript = call.transcript
         assert isinstance(transcript, CodexTranscript)
         if transcript.was_blocked and not transcript.ran_commands:
-            argv, cwd = [call.binary, "sandbox", "true"], self.scratch()
-            done = run_process(argv, cwd=cwd, env=call.env, timeout=_PROBE_SECONDS)
-            for line in done.stderr.decode("utf-8", "replace").splitlines():
+            argv = [call.binary, "sandbox", "true"]
+            done = run_process(argv, cwd=self.scratch(), env=call.env, timeout=_PROBE_SECONDS)
+            for line in READABLE.decode(done.stderr).splitlines():
                 transcript.check_sandbox(line)
 
-    def warm_mode(self, call: Call) -> WarmMode:
-        extra, home = call.request.agent.args, _home(call)
+    def warm_mode(self, call: CliCall) -> WarmMode:
+        extra = call.request.agent.args
+        home = _home(call)
         if not _SERVER_OPTIONS.issuperset(extra[::2]):
-            raise Unavailable("its server takes no `args` but -c, --enable and --disable")
+            raise WarmModeUnavailable("its server takes no `args` but -c, --enable and --disable")
         if _has_rules(home):
-            raise Unavailable(f"its server would let {home / 'rules'} lift the sandbox")
+            raise WarmModeUnavailable(f"its server would let {home / 'rules'} lift the sandbox")
         settings = {}
         if call.env.get("CODEX_API_KEY"):
             settings["cli_auth_credentials_store"] = "ephemeral"  # keeps the stored login as it is
@@ -177,35 +191,38 @@ class Codex(CliPreset):
         return CodexServer(arguments, str(self.scratch()), call.env | _env(call))
 
 
-def _home(call: Call) -> Path:
+def _home(call: CliCall) -> Path:
     return call.cli_home("CODEX_HOME", ".codex")
 
 
-def _env(call: Call) -> dict[str, str]:
-    """With the variable that the user's chosen provider takes its key from."""
+def _env(call: CliCall) -> dict[str, str]:
+    """Return further variables, with the one that holds the key of the user's chosen provider."""
     config = _user_config(_home(call))
-    name = config.get("model_providers", {}).get(config.get("model_provider"), {}).get("env_key")
+    provider = config.get("model_providers", {}).get(config.get("model_provider"), {})
+    name = provider.get("env_key")
     withheld = call.request.agent.subscription_only and name in Codex.traits.billing_variables
     if name and name in os.environ and name not in call.env and not withheld:
         return {**_LOGGING, name: os.environ[name]}
     return _LOGGING
 
 
-def _call_settings(call: Call) -> Event:
+def _call_settings(call: CliCall) -> CliEvent:
     request = call.request
-    settings: Event = {
+    settings: CliEvent = {
         **sandbox_settings(call),
         "projects": {folder: {"trust_level": "untrusted"} for folder in call.folders()},
-        "web_search": "live" if request.web else "disabled",
+        "web_search": "disabled",
         "features.shell_tool": request.read or request.write or request.shell,
     }
+    if request.web:
+        settings["web_search"] = "live"
     if request.agent.effort:
         settings["model_reasoning_effort"] = request.agent.effort
     return settings
 
 
 @lru_cache(maxsize=16)
-def _user_config(home: Path) -> Event:
+def _user_config(home: Path) -> CliEvent:
     try:
         return tomllib.loads((home / "config.toml").read_text(encoding="utf-8-sig"))
     except (OSError, ValueError):
@@ -217,13 +234,19 @@ def _has_rules(home: Path) -> bool:
     return any(home.glob("rules/*.rules"))
 
 
-def _configured_model(call: Call) -> str | None:
-    return None if call.request.agent.args else _user_config(_home(call)).get("model")
+def _configured_model(call: CliCall) -> str | None:
+    if call.request.agent.args:
+        return None  # they may choose another model
+    return _user_config(_home(call)).get("model")
 
 
 @lru_cache(maxsize=16)
 def _common_options(home: Path) -> list[str]:
-    """MCP tools run outside the sandbox, and a provider's own retries are never announced."""
+    """Return the options of every codex process.
+
+    MCP servers are off because their tools run outside the sandbox. A provider's own retries
+    are off because they are never announced.
+    """
     config = _user_config(home)
     # As tables, which it merges with the user's, because a name may hold a dot.
     overrides = {
@@ -237,7 +260,7 @@ def _common_options(home: Path) -> list[str]:
     return [*_DISABLE, *_as_options(_COMMON | overrides)]
 
 
-def _as_options(settings: Event) -> list[str]:
+def _as_options(settings: CliEvent) -> list[str]:
     return [word for key, value in settings.items() for word in ("-c", f"{key}={_toml(value)}")]
 
 

@@ -14,11 +14,18 @@ from pathlib import Path
 from typing import ClassVar
 
 from pytest_dynworkflow.agents.cli.failures import classify
-from pytest_dynworkflow.agents.command_line import command_for, placeholders, prepare, prints
+from pytest_dynworkflow.agents.command_line import (
+    CommandLine,
+    command_for,
+    output_format,
+    placeholders,
+    prepare,
+)
 from pytest_dynworkflow.agents.extraction import InvalidAnswer, find_json
 from pytest_dynworkflow.agents.preset import OnActivity, Traits
 from pytest_dynworkflow.agents.schema_forms import tool_form, with_schema
 from pytest_dynworkflow.model.calls import UNTRACED, Cause, Failure, Reply, Request
+from pytest_dynworkflow.model.text import READABLE
 from pytest_dynworkflow.processes.cancel import Cancel
 from pytest_dynworkflow.processes.run import OUTPUT_LIMIT, Finished, run_process
 
@@ -40,13 +47,16 @@ _SIGNATURES = {
 }
 
 
-class Command:
+class CommandPreset:
+    """Runs the entry's own command, once for each attempt."""
+
     traits: ClassVar[Traits] = Traits(name="command")
 
     def run(
         self, request: Request, env: dict[str, str], cancel: Cancel, on_activity: OnActivity
     ) -> Reply:
-        spec, schema = request.agent, request.schema
+        spec = request.agent
+        schema = request.schema
         command = command_for(spec, has_schema=schema is not None)
         if command is None:
             message = f'{spec.name} has only a "schemaCommand"; a call without a schema needs more'
@@ -54,11 +64,15 @@ class Command:
         wanted = placeholders(command)
         given = {"python": sys.executable, "model": spec.model, "effort": spec.effort}
         values = {name: value for name, value in given.items() if value is not None}
-        prompt, form = request.prompt, None
+        prompt = request.prompt
+        form = None
         if schema is not None and "schema" in wanted:
-            # `claude --json-schema` takes no list at the top, and no tuples.
-            form = tool_form(schema) if prints(spec) == "claude-json" else None
-            values["schema"] = json.dumps(form.schema if form else schema, separators=(",", ":"))
+            if output_format(spec) == "claude-json":
+                # `claude --json-schema` takes no list at the top, and no tuples.
+                form = tool_form(schema)
+            if form is not None:
+                schema = form.schema
+            values["schema"] = json.dumps(schema, separators=(",", ":"))
         elif schema is not None:
             prompt = with_schema(prompt, schema)
         if missing := sorted(wanted - {*values, "promptFile"}):
@@ -80,20 +94,21 @@ class Command:
 
 def _run(
     request: Request,
-    command: list[str] | str,
+    command: CommandLine,
     values: dict[str, str],
     prompt: str,
     env: dict[str, str],
     cancel: Cancel,
 ) -> Finished:
-    stdin = prompt.encode("utf-8", "backslashreplace")
+    stdin = READABLE.encode(prompt)
     cwd = Path(request.root, request.agent.cwd or "")
     with contextlib.ExitStack() as cleanup:
         if request.agent.input == "file":
             folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="dynworkflow-"))
             file = Path(folder, "prompt.md")
             file.write_bytes(stdin)
-            values, stdin = values | {"promptFile": str(file)}, b""
+            values = values | {"promptFile": str(file)}
+            stdin = b""
         argv, variables = prepare(command, request.agent, values, cwd)
         start = functools.partial(
             run_process,
@@ -113,23 +128,23 @@ def _run(
 
 
 def _reply(request: Request, finished: Finished) -> Reply:
-    stdout = finished.stdout.decode("utf-8-sig", "replace")
-    stderr = finished.stderr.decode("utf-8-sig", "replace")
+    stdout = READABLE.decode_document(finished.stdout)
+    stderr = READABLE.decode_document(finished.stderr)
     reply = Reply(text=stdout.rstrip("\r\n"), stdout=stdout, stderr=stderr)
     if finished.ended != "exit":
         return dataclasses.replace(reply, text="", failure=_cut_short(request, finished))
-    if cli := _cli_behind(request, stdout):
+    cli = _cli_behind(request, stdout)
+    if cli is not None:
         from pytest_dynworkflow.agents.presets import claude, codex
 
-        parse = claude.parse_output if cli == "claude" else codex.parse_output
+        parse = {"claude": claude.parse_output, "codex": codex.parse_output}[cli]
+        reply = parse(stdout, stderr, finished.exit_code, request.root)
         # The command's flags are not ours, so its events may not show all that it read.
-        reply = dataclasses.replace(
-            parse(stdout, stderr, finished.exit_code, request.root), trace=UNTRACED
-        )
+        reply = dataclasses.replace(reply, trace=UNTRACED)
     if finished.exit_code != 0 and reply.failure is None:
         failure = _exit_failure(request.agent.name, finished.exit_code, stderr.strip() or stdout)
         return dataclasses.replace(reply, text="", failure=failure)
-    if prints(request.agent) == "json" and request.schema is None and not cli and reply.text:
+    if output_format(request.agent) == "json" and request.schema is None and not cli and reply.text:
         try:
             return dataclasses.replace(reply, text=find_json(stdout, lambda value: True).text)
         except InvalidAnswer as error:
@@ -138,16 +153,19 @@ def _reply(request: Request, finished: Finished) -> Reply:
 
 
 def _cli_behind(request: Request, stdout: str) -> str | None:
-    """The CLI whose JSON this is. Unless the entry says so, only if it looks like that."""
-    declared = prints(request.agent)
+    """Return the CLI whose JSON this output is: by the entry's `output`, or else by its look."""
+    declared = output_format(request.agent)
     if declared == "json":
         # Files for the Node runtime give `claude --output-format json` this output.
-        is_claude = '"is_error"' in stdout and re.search(_SIGNATURES["claude"], stdout)
-        return "claude" if is_claude else None
+        if '"is_error"' in stdout and re.search(_SIGNATURES["claude"], stdout):
+            return "claude"
+        return None
     if declared == "text":
         return None
     cli = declared.removesuffix("-json")
-    return cli if request.agent.output or re.search(_SIGNATURES[cli], stdout) else None
+    if request.agent.output or re.search(_SIGNATURES[cli], stdout):
+        return cli
+    return None
 
 
 def _cut_short(request: Request, finished: Finished) -> Failure:
@@ -160,16 +178,32 @@ def _cut_short(request: Request, finished: Finished) -> Failure:
 
 
 def _exit_failure(name: str, exit_code: int | None, output: str) -> Failure:
-    last_words = "\n".join(output.strip()[-1000:].splitlines()[-5:])
+    """Return the failure for a non-zero exit, with the cause that the last lines name."""
+    last_lines = "\n".join(output.strip()[-1000:].splitlines()[-5:])
+    if exit_code is not None and exit_code < 0:
+        message = f"{name} was ended by signal {-exit_code}"
+    else:
+        message = f"{name} exited with code {exit_code}"
+    if last_lines:
+        message += f": {last_lines}"
     # The indented lines of a traceback quote source code, which proves nothing.
-    said = "\n".join(line for line in last_words.splitlines() if not line.startswith("  "))
-    causes = (cause for cause, words in _PLAIN_CAUSES.items() if re.search(words, said, re.I))
-    header = re.search(_RETRY_AFTER, said, re.I)
-    wait = classify(said).retry_after or (float(header[1]) if header else None)
-    signal = -(exit_code or 0)
-    how = f"was ended by signal {signal}" if signal > 0 else f"exited with code {exit_code}"
-    message = f"{name} {how}: {last_words}" if last_words else f"{name} {how}"
-    return Failure(next(causes, "crash"), message, wait)
+    said = "\n".join(line for line in last_lines.splitlines() if not line.startswith("  "))
+    return Failure(_plain_cause(said), message, _requested_wait(said))
 
 
-PRESET = Command
+def _plain_cause(said: str) -> Cause:
+    for cause, words in _PLAIN_CAUSES.items():
+        if re.search(words, said, re.IGNORECASE):
+            return cause
+    return "crash"
+
+
+def _requested_wait(said: str) -> float | None:
+    if seconds := classify(said).retry_after:
+        return seconds
+    if header := re.search(_RETRY_AFTER, said, re.IGNORECASE):
+        return float(header[1])
+    return None
+
+
+PRESET = CommandPreset

@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from pytest_dynworkflow.agents.cli.base import CliPreset
-from pytest_dynworkflow.agents.cli.call import Call, Launch, Unsafe, as_text, option
+from pytest_dynworkflow.agents.cli.call import CliCall, LaunchSpec, UnsafeCall, escape_slash, option
 from pytest_dynworkflow.agents.cli.failures import classify
-from pytest_dynworkflow.agents.cli.transcript import MALFORMED, Event, Transcript
+from pytest_dynworkflow.agents.cli.transcript import MALFORMED, CliEvent, Transcript
 from pytest_dynworkflow.agents.preset import Traits
-from pytest_dynworkflow.agents.schema_forms import NativeForm, Schema, strict_form, with_schema
-from pytest_dynworkflow.agents.warm.channel import Channel, Refused
-from pytest_dynworkflow.agents.warm.mode import Unavailable, WarmMode, rpc_topic
+from pytest_dynworkflow.agents.schema_forms import JsonSchema, NativeForm, strict_form, with_schema
+from pytest_dynworkflow.agents.warm.channel import RequestRefused, WarmChannel
+from pytest_dynworkflow.agents.warm.mode import WarmMode, WarmModeUnavailable, rpc_topic
+from pytest_dynworkflow.model.text import READABLE
 
 _GUARDS = ["--no-auto-update", "--no-custom-instructions", "--disable-builtin-mcps"]
 _ENV = {"COPILOT_ALLOW_ALL": "false"}
@@ -42,19 +43,21 @@ _PROVIDER_KEYS = {
 
 
 class CopilotTranscript(Transcript):
+    """Reads the events of copilot's JSON output and of its server."""
+
     file_tools: ClassVar = {"view": "path", "create": "path", "edit": "path"}
     search_tools: ClassVar = {
         "grep": ("paths", "glob"),
         "rg": ("paths", "glob"),
         "glob": ("paths", "pattern"),
     }
-    blind_tools = frozenset({"web_fetch", "web_search"})
+    tools_without_reads = frozenset({"web_fetch", "web_search"})
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self._awaits_message = False
 
-    def read(self, event: Event) -> None:
+    def read(self, event: CliEvent) -> None:
         data = event.get("data", {})
         match event["type"]:
             case "model.call_start":
@@ -63,15 +66,19 @@ class CopilotTranscript(Transcript):
                 self.cut_off |= self._awaits_message and self.usage.tokens is None
                 self._awaits_message = True
             case "assistant.usage":
-                sent, cached = data.get("inputTokens", 0), data.get("cacheReadTokens", 0)
-                self.spend(sent, cached, data.get("outputTokens", 0))
+                sent = data.get("inputTokens", 0)
+                cached = data.get("cacheReadTokens", 0)
+                self.add_usage(sent, cached, data.get("outputTokens", 0))
                 self.cut_off |= data.get("finishReason") in ("length", "content_filter")
             case "assistant.message":
-                earlier = self.text if data.get("chunkIndex") else ""
-                self.text, self.model = earlier + data["content"], data.get("model")
+                earlier = ""
+                if data.get("chunkIndex"):
+                    earlier = self.text
+                self.text = earlier + data["content"]
+                self.model = data.get("model")
                 self._awaits_message = False
             case "tool.execution_start":
-                self.use(data["toolCallId"], data["toolName"], data.get("arguments"))
+                self.tool_used(data["toolCallId"], data["toolName"], data.get("arguments"))
             case "tool.execution_complete" if error := data.get("error"):
                 if error.get("code") == "denied" or error["message"].startswith("Tool '"):
                     self.deny(data["toolCallId"])
@@ -82,7 +89,7 @@ class CopilotTranscript(Transcript):
             case "session.idle" | "result":
                 self.finished = True
 
-    def _failed_request(self, data: Event) -> None:
+    def _failed_request(self, data: CliEvent) -> None:
         self._awaits_message = False
         status = data.get("statusCode")
         # It mends the others itself, with a new token or another transport, or gives up at once.
@@ -93,40 +100,43 @@ class CopilotTranscript(Transcript):
 
 @dataclass(frozen=True)
 class CopilotServer(WarmMode):
-    """One session for each call, side by side."""
+    """copilot's warm mode: calls run side by side, each in its own session."""
 
     shared = True
     headers = True
 
     @staticmethod
-    def topic(message: Event) -> Hashable:
+    def topic(message: CliEvent) -> Hashable:
         return rpc_topic(message, "sessionId")
 
-    def greet(self, channel: Channel) -> None:
+    def handshake(self, channel: WarmChannel) -> None:
         channel.ask("ping")
 
-    def converse(self, channel: Channel, call: Call) -> None:
+    def serve(self, channel: WarmChannel, call: CliCall) -> None:
         transcript = call.transcript
         try:
             session = channel.ask("session.create", **_session(call))["sessionId"]
-        except Refused as refusal:
+        except RequestRefused as refusal:
             channel.clean = True
-            raise Unavailable(str(refusal)) from None
+            raise WarmModeUnavailable(str(refusal)) from None
         channel.listen(session)
-        named = {"name": "answer", "schema": call.form.schema} if call.form else None
+        response_format = None
+        if call.form is not None:
+            named = {"name": "answer", "schema": call.form.schema}
+            response_format = {"type": "json_schema", "jsonSchema": named}
         try:
             channel.ask(
                 "session.send",
                 sessionId=session,
                 prompt=_prompt(call),
-                responseFormat=named and {"type": "json_schema", "jsonSchema": named},
+                responseFormat=response_format,
             )
             while not (transcript.finished or transcript.abandoned):
                 if event := channel.receive()["params"].get("event"):
                     transcript.feed(event)
                     if event.get("type") == "permission.requested":
-                        _decide(channel, call, session, event["data"])
-        except Refused as refusal:
+                        _answer_permission(channel, call, session, event["data"])
+        except RequestRefused as refusal:
             transcript.abandon(classify(str(refusal)))
         finally:
             with channel.cleaning_up():
@@ -136,6 +146,8 @@ class CopilotServer(WarmMode):
 
 
 class Copilot(CliPreset):
+    """The preset `copilot`."""
+
     traits = Traits(
         name="copilot",
         binary="copilot",
@@ -151,13 +163,14 @@ class Copilot(CliPreset):
     )
     transcript = CopilotTranscript
 
-    def native_form(self, schema: Schema) -> NativeForm | None:
+    def native_form(self, schema: JsonSchema) -> NativeForm | None:
         return strict_form(schema)
 
-    def launch(self, call: Call) -> Launch:
-        request, spec = call.request, call.request.agent
-        if (found := call.project_files(*_RUNS_IF_TRUSTED)) and _trusts(call):
-            raise Unsafe(
+    def launch(self, call: CliCall) -> LaunchSpec:
+        spec = call.request.agent
+        found = call.project_files(*_RUNS_IF_TRUSTED)
+        if found and _trusts_folder(call):
+            raise UnsafeCall(
                 f"copilot trusts this folder, so it would run what {found[0]} names. Use its warm "
                 "mode, or take the folder out of trustedFolders in its config.json."
             )
@@ -165,19 +178,20 @@ class Copilot(CliPreset):
             *("--output-format", "json", *_GUARDS, "--no-ask-user", "--disallow-temp-dir"),
             *("--usage-output-file", str(self.call_file(call, "usage"))),
             f"--available-tools={','.join(_tools(call))}",
-            *(f"--allow-tool={kind}" for kind in call.tools(read="", write="write", shell="shell")),
-            *(["--allow-all-urls"] if request.web else []),
-            *option("--model", spec.model),
-            *option("--reasoning-effort", spec.effort),
-            *spec.args,
         ]
+        arguments += [f"--allow-tool={kind}" for kind in call.tools(write="write", shell="shell")]
+        if call.request.web:
+            arguments.append("--allow-all-urls")
+        arguments += option("--model", spec.model)
+        arguments += option("--reasoning-effort", spec.effort)
+        arguments += spec.args
         # Only its server can replace the system prompt.
         stdin = "\n\n".join(filter(None, [spec.system_prompt, _prompt(call)]))
         # Only its telemetry shows that a content filter has stopped an answer.
         telemetry = {"COPILOT_OTEL_FILE_EXPORTER_PATH": str(self.call_file(call, "telemetry"))}
-        return Launch(arguments, as_text(stdin), _ENV | telemetry)
+        return LaunchSpec(arguments, escape_slash(stdin), _ENV | telemetry)
 
-    def after_exit(self, call: Call) -> None:
+    def after_exit(self, call: CliCall) -> None:
         with contextlib.suppress(OSError, IndexError):
             reasons = _FINISH.findall(self.call_file(call, "telemetry").read_bytes())
             call.transcript.cut_off |= b"content_filter" in reasons[-1]
@@ -185,25 +199,28 @@ class Copilot(CliPreset):
         with contextlib.suppress(OSError, *MALFORMED):
             for metrics in json.loads(path.read_bytes())["modelMetrics"].values():
                 used = metrics["usage"]
-                sent, cached = used["inputTokens"], used["cacheReadTokens"]
-                call.transcript.spend(sent, cached, used["outputTokens"])
+                call.transcript.add_usage(
+                    used["inputTokens"], used["cacheReadTokens"], used["outputTokens"]
+                )
 
-    def warm_mode(self, call: Call) -> WarmMode:
+    def warm_mode(self, call: CliCall) -> WarmMode:
         if call.request.agent.args:
-            raise Unavailable("its server takes no `args`")
+            raise WarmModeUnavailable("its server takes no `args`")
         for name in call.env:
             if name.startswith(_PROVIDER) and name.removeprefix(_PROVIDER) not in _PROVIDER_KEYS:
-                raise Unavailable(f"its server does not read {name}")
+                raise WarmModeUnavailable(f"its server does not read {name}")
         arguments = ["--headless", "--stdio", *_GUARDS]
         return CopilotServer(arguments, str(self.scratch()), call.env | _ENV)
 
 
-def _prompt(call: Call) -> str:
-    """Not every model behind it heeds a response format, and only its server takes one."""
-    return with_schema(call.prompt, call.form.schema) if call.form else call.prompt
+def _prompt(call: CliCall) -> str:
+    """Return the prompt with the schema in it: not every model heeds a response format."""
+    if call.form is None:
+        return call.prompt
+    return with_schema(call.prompt, call.form.schema)
 
 
-def _tools(call: Call) -> list[str]:
+def _tools(call: CliCall) -> list[str]:
     tools = call.tools(
         read="view grep glob",
         write="create edit apply_patch",
@@ -213,19 +230,17 @@ def _tools(call: Call) -> list[str]:
     return tools or ["none"]  # an empty list means every tool
 
 
-def _session(call: Call) -> Event:
+def _session(call: CliCall) -> CliEvent:
     spec = call.request.agent
     provider = {
         key: call.env[_PROVIDER + name]
         for name, key in _PROVIDER_KEYS.items()
         if call.env.get(_PROVIDER + name)
     }
-    return {
+    session: CliEvent = {
         "workingDirectory": call.cwd,
         "model": spec.model or call.env.get("COPILOT_MODEL"),
         "reasoningEffort": spec.effort,
-        "provider": provider if "baseUrl" in provider else None,
-        "systemMessage": spec.system_prompt and {"mode": "replace", "content": spec.system_prompt},
         "availableTools": _tools(call),
         "requestPermission": True,
         "skipCustomInstructions": True,
@@ -235,11 +250,21 @@ def _session(call: Call) -> Event:
         "enableSessionStore": False,
         "enableHostGitOperations": False,
     }
+    if "baseUrl" in provider:
+        session["provider"] = provider
+    if spec.system_prompt:
+        session["systemMessage"] = {"mode": "replace", "content": spec.system_prompt}
+    return session
 
 
-def _decide(channel: Channel, call: Call, session: str, question: Event) -> None:
-    # "reject" would end the turn. This way the model hears of the refusal and can still answer.
-    kind = "approve-once" if _granted(call, question["permissionRequest"]) else "user-not-available"
+def _answer_permission(
+    channel: WarmChannel, call: CliCall, session: str, question: CliEvent
+) -> None:
+    if _is_granted(call, question["permissionRequest"]):
+        kind = "approve-once"
+    else:
+        # "reject" would end the turn. This way the model hears of it and can still answer.
+        kind = "user-not-available"
     channel.tell(
         "session.permissions.handlePendingPermissionRequest",
         sessionId=session,
@@ -248,7 +273,7 @@ def _decide(channel: Channel, call: Call, session: str, question: Event) -> None
     )
 
 
-def _granted(call: Call, asked: Event) -> bool:
+def _is_granted(call: CliCall, asked: CliEvent) -> bool:
     request = call.request
 
     def inside(path: str) -> bool:
@@ -271,12 +296,15 @@ def _granted(call: Call, asked: Event) -> bool:
     return False
 
 
-def _trusts(call: Call) -> bool:
-    """Its settings files hold comments, so they are searched as text for any folder above."""
+def _trusts_folder(call: CliCall) -> bool:
+    """Return whether copilot trusts the working folder, or one above it.
+
+    Its settings files hold comments, so they are searched as text.
+    """
     home = call.cli_home("COPILOT_HOME", ".copilot")
     for path in (home / "config.json", home / "settings.json"):
         with contextlib.suppress(FileNotFoundError):
-            text = path.read_text(encoding="utf-8", errors="replace").lower()
+            text = READABLE.decode(path.read_bytes()).lower()
             text = text.replace("trusted_folders", "trustedfolders")
             listed = text.partition("trustedfolders")[2]
             for folder in call.folders():

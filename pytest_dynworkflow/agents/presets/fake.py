@@ -12,11 +12,14 @@ from pytest_dynworkflow.model.calls import Failure, Reply, Request
 from pytest_dynworkflow.processes.cancel import Cancel
 
 
-class Fake:
+class FakePreset:
+    """Answers as its `options` script it, or else with a value made up from the schema."""
+
     traits: ClassVar[Traits] = Traits(name="fake")
 
     @staticmethod
     def check_options(options: dict[str, Any], where: str) -> dict[str, Any]:
+        """Return the options to use. Raises SetupError."""
         from pytest_dynworkflow.agents.settings import FakeOptions, FakeRule
 
         given = FakeOptions.from_json(options, where)
@@ -30,8 +33,10 @@ class Fake:
         self, request: Request, env: dict[str, str], cancel: Cancel, on_activity: OnActivity
     ) -> Reply:
         rule = _rule_for(request)
-        if request.write and (refusal := _edit(request, rule.get("write", {}), on_activity)):
-            return Reply(failure=refusal)
+        if request.write:
+            refusal = _write_files(request, rule.get("write", {}), on_activity)
+            if refusal is not None:
+                return Reply(failure=refusal)
         if "fail" in rule:
             message = "scripted failure of the fake agent"
             return Reply(failure=Failure(rule["fail"], message, rule.get("retryAfter")))
@@ -47,15 +52,16 @@ class Fake:
 
 
 def _rule_for(request: Request) -> dict[str, Any]:
+    """Return the first rule that fits the call. Without an answer, it gets the role's."""
     options = request.agent.options
     answers = options.get("answers", {})
-    by_role = {"answer": answers[request.role]} if request.role in answers else {}
+    by_role = {}
+    if request.role in answers:
+        by_role["answer"] = answers[request.role]
     for rule in options.get("rules", []):
-        if (
-            rule.get("role", request.role) == request.role
-            and rule.get("when", "") in request.prompt
-        ):
-            return {**by_role, **rule}
+        fits_role = rule.get("role", request.role) == request.role
+        if fits_role and rule.get("when", "") in request.prompt:
+            return by_role | dict(rule)
     return by_role
 
 
@@ -63,14 +69,18 @@ def _answer(request: Request, rule: dict[str, Any]) -> str:
     if "answer" in rule:
         answer = rule["answer"]
         wants_string = request.schema is not None and request.schema.get("type") == "string"
-        return answer if isinstance(answer, str) and not wants_string else json.dumps(answer)
+        if isinstance(answer, str) and not wants_string:
+            return answer
+        return json.dumps(answer)
     if request.schema is None:
         return f"A fake answer for the role {request.role}. No model was asked."
-    file = request.inputs[0] if request.inputs else None
+    file = next(iter(request.inputs), None)
     return json.dumps(Sampler(request.schema, file).value(request.schema))
 
 
-def _edit(request: Request, files: dict[str, Any], on_activity: OnActivity) -> Failure | None:
+def _write_files(
+    request: Request, files: dict[str, Any], on_activity: OnActivity
+) -> Failure | None:
     for name, text in files.items():
         root = Path(request.root).resolve()
         path = (root / name).resolve()
@@ -85,4 +95,4 @@ def _edit(request: Request, files: dict[str, Any], on_activity: OnActivity) -> F
     return None
 
 
-PRESET = Fake
+PRESET = FakePreset

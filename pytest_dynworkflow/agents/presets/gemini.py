@@ -10,13 +10,21 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from pytest_dynworkflow.agents.cli.base import CliPreset
-from pytest_dynworkflow.agents.cli.call import Call, Launch, Unsafe, as_text, option, repository
+from pytest_dynworkflow.agents.cli.call import (
+    CliCall,
+    LaunchSpec,
+    UnsafeCall,
+    escape_slash,
+    option,
+    repository_root,
+)
 from pytest_dynworkflow.agents.cli.failures import classify
 from pytest_dynworkflow.agents.cli.gemini_telemetry import check_answer, telemetry_variables
-from pytest_dynworkflow.agents.cli.transcript import Event, Transcript
+from pytest_dynworkflow.agents.cli.transcript import CliEvent, Transcript
 from pytest_dynworkflow.agents.preset import Traits
 from pytest_dynworkflow.model.calls import Failure, Reply
 from pytest_dynworkflow.model.errors import SetupError
+from pytest_dynworkflow.model.text import READABLE
 from pytest_dynworkflow.project.project import Project
 
 _RETRY = re.compile(r"Attempt \d+ failed")
@@ -42,6 +50,8 @@ allowCommandSubstitution = true
 
 
 class GeminiTranscript(Transcript):
+    """Reads the events of gemini's `stream-json` output."""
+
     file_tools: ClassVar = {
         "read_file": "file_path",
         "replace": "file_path",
@@ -50,16 +60,16 @@ class GeminiTranscript(Transcript):
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        self.tracer.anything()  # it always sends the model a list of the project's files
+        self.tracer.whole_project()  # it always sends the model a list of the project's files
         self.instructions: list[str] = []
         """The names of the files that it sends from each folder that it reads in."""
 
-    def read(self, event: Event) -> None:
+    def read(self, event: CliEvent) -> None:
         match event:
             case {"type": "message", "role": "assistant"}:
                 self.text += event["content"]
             case {"type": "tool_use"}:
-                self.use(event["tool_id"], event["tool_name"], event["parameters"])
+                self.tool_used(event["tool_id"], event["tool_name"], event["parameters"])
             case {"type": "tool_result", "error": {"type": kind, "message": message}}:
                 if kind in _REFUSALS or message.startswith("Path not in workspace"):
                     self.deny(event["tool_id"])
@@ -80,18 +90,25 @@ class GeminiTranscript(Transcript):
         # Its events leave out the HTTP status, which its log has.
         if self.failure and not self.abandoned and (status := _LOGGED_STATUS.search(stderr)):
             self.failure = classify(self.failure.message, int(status[1]))
-        files = (Path(self.tracer.root, name) for name in self.tracer.trace().files)
-        for folder in {folder for file in files for folder in file.parents}:
-            for path in (folder / name for name in self.instructions):
-                if folder.is_relative_to(self.tracer.root) and os.access(path, os.R_OK):
-                    self.tracer.read(str(path))
+        self._trace_instructions()
         return super().reply(stdout, stderr, exit_code, ended)
 
-    def _result(self, event: Event) -> None:
+    def _trace_instructions(self) -> None:
+        """Count as read the instruction files above each file that was read."""
+        root = self.tracer.root
+        files = [Path(root, name) for name in self.tracer.trace().files]
+        for folder in {folder for file in files for folder in file.parents}:
+            if not folder.is_relative_to(root):
+                continue
+            for name in self.instructions:
+                if os.access(folder / name, os.R_OK):
+                    self.tracer.read(str(folder / name))
+
+    def _result(self, event: CliEvent) -> None:
         stats = event.get("stats", {})
         if sent := stats.get("input_tokens"):
             # The total also holds the thinking, which is billed as output.
-            self.spend(sent, stats["cached"], stats["total_tokens"] - sent)
+            self.add_usage(sent, stats["cached"], stats["total_tokens"] - sent)
             models = stats["models"]
             self.model = max(models, key=lambda name: models[name]["total_tokens"], default=None)
         if event["status"] != "success":
@@ -101,6 +118,8 @@ class GeminiTranscript(Transcript):
 
 
 class Gemini(CliPreset):
+    """The preset `gemini`. It has no warm mode."""
+
     traits = Traits(
         name="gemini",
         binary="gemini",
@@ -116,10 +135,12 @@ class Gemini(CliPreset):
     )
     transcript = GeminiTranscript
 
-    def launch(self, call: Call) -> Launch:
-        spec, transcript = call.request.agent, call.transcript
+    def launch(self, call: CliCall) -> LaunchSpec:
+        spec = call.request.agent
+        transcript = call.transcript
         assert isinstance(transcript, GeminiTranscript)
-        transcript.instructions = names = _instruction_names(call)
+        names = _instruction_names(call)
+        transcript.instructions = names
         _refuse_links_out(call, names)
         for instructions in call.project_files(*names):
             transcript.tracer.read(str(instructions))
@@ -129,7 +150,9 @@ class Gemini(CliPreset):
             shell="run_shell_command",
             web="web_fetch google_web_search",
         )
-        policy = _POLICY + (_ALLOW.format(json.dumps(tools)) if tools else "")
+        policy = _POLICY
+        if tools:
+            policy += _ALLOW.format(json.dumps(tools))
         arguments = [
             *("--output-format", "stream-json", "--skip-trust", "--approval-mode", "default"),
             *("--policy", self.file_with(policy, ".toml")),
@@ -146,46 +169,55 @@ class Gemini(CliPreset):
         }
         if spec.system_prompt:
             env["GEMINI_SYSTEM_MD"] = self.file_with(spec.system_prompt, ".md")
-        return Launch(
-            arguments, _ATTACHMENT.sub(r"\\@", as_text(call.prompt)), env, exits_early=True
-        )
+        # Unescaped, `@name` would attach that file.
+        prompt = _ATTACHMENT.sub(r"\\@", escape_slash(call.prompt))
+        return LaunchSpec(arguments, prompt, env, exits_early=True)
 
-    def after_exit(self, call: Call) -> None:
+    def after_exit(self, call: CliCall) -> None:
         check_answer(call.transcript, self.call_file(call, "telemetry"))
 
 
-def _instruction_names(call: Call) -> list[str]:
-    """The user's settings may hold comments, so they are searched as text."""
+def _instruction_names(call: CliCall) -> list[str]:
+    """Return the names of instruction files. The settings have comments, so are read as text."""
     names = ["GEMINI.md"]
     with contextlib.suppress(OSError):
         path = call.cli_home("GEMINI_CLI_HOME", "") / ".gemini" / "settings.json"
-        for listed in _NAMED_INSTRUCTIONS.findall(path.read_text("utf-8", "replace")):
+        for listed in _NAMED_INSTRUCTIONS.findall(READABLE.decode(path.read_bytes())):
             names += re.findall(r'"([^"]+)"', listed)
     return names
 
 
-def _refuse_links_out(call: Call, names: list[str]) -> None:
-    """It sends an instruction file to the model, wherever on the machine a link leads."""
-    root, endings = Path(call.request.root), tuple(name.lower() for name in names)
+def _refuse_links_out(call: CliCall, names: list[str]) -> None:
+    """Raise UnsafeCall if an instruction file links outside the project: gemini would send it."""
+    root = Path(call.request.root)
+    endings = tuple(name.lower() for name in names)
     try:
         below = [root / path for path in Project(root).paths() if path.lower().endswith(endings)]
     except SetupError as error:
-        raise Unsafe(str(error)) from None
-    tops = [repository(each, call.home) for each in (root, call.request.agent.project or root)]
+        raise UnsafeCall(str(error)) from None
+    tops = [repository_root(each, call.home) for each in (root, call.request.agent.project or root)]
     for path in [*call.project_files(*names), *below]:
         target = Path(os.path.realpath(path))
         if target != path and not any(map(target.is_relative_to, tops)):
-            raise Unsafe(
+            raise UnsafeCall(
                 f"gemini would send {target} to the model, because {path} is a link to it. "
                 "Replace the link with a file, or use another agent for this repository."
             )
 
 
-def _dotenv_names(call: Call) -> set[str]:
-    """It would take these from the repository, the API's address too, unless they are set."""
-    files = [path for path in call.project_files(".env", ".gemini/.env") if path.is_file()]
-    lines = [line for path in files for line in path.read_text("utf-8", "replace").splitlines()]
-    return {name[1] for line in lines if (name := _DOTENV_NAME.match(line))}
+def _dotenv_names(call: CliCall) -> set[str]:
+    """Return the variables in the repository's .env files.
+
+    gemini takes each from there unless it is set already, the API's address included.
+    """
+    names = set()
+    for path in call.project_files(".env", ".gemini/.env"):
+        if not path.is_file():
+            continue
+        for line in READABLE.decode(path.read_bytes()).splitlines():
+            if name := _DOTENV_NAME.match(line):
+                names.add(name[1])
+    return names
 
 
 PRESET = Gemini

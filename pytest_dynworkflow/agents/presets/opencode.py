@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from pytest_dynworkflow.agents.cli.base import CliPreset
-from pytest_dynworkflow.agents.cli.call import Call, Launch, Unsafe, option
+from pytest_dynworkflow.agents.cli.call import CliCall, LaunchSpec, UnsafeCall, option
 from pytest_dynworkflow.agents.cli.confinement import LEADS_INSIDE
 from pytest_dynworkflow.agents.cli.failures import classify, seconds_in
 from pytest_dynworkflow.agents.cli.providers import PAY_PER_USE, PROVIDER_VARIABLES
-from pytest_dynworkflow.agents.cli.transcript import Event, Transcript
+from pytest_dynworkflow.agents.cli.transcript import CliEvent, Transcript
 from pytest_dynworkflow.agents.preset import Traits
 
 _AGENT = "dynworkflow"
@@ -57,34 +57,39 @@ export default async ({ directory }) => ({
 
 
 class OpencodeTranscript(Transcript):
+    """Reads the events of `opencode run --format json`."""
+
     file_tools: ClassVar = {"read": "filePath", "edit": "filePath", "write": "filePath"}
     search_tools: ClassVar = {"grep": ("path", "include"), "glob": ("path", "pattern")}
-    blind_tools = frozenset({"webfetch", "websearch"})
+    tools_without_reads = frozenset({"webfetch", "websearch"})
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
         self._failed_requests = 0
 
-    def read(self, event: Event) -> None:
+    def read(self, event: CliEvent) -> None:
         part = event.get("part", {})
         match event["type"]:
             case "step_start":
-                self.text, self.finished = "", False
+                self.text = ""
+                self.finished = False
             case "text":
                 self.text += part["text"]
             case "tool_use":
                 self._tool(part["callID"], part["tool"], part["state"])
             case "step_finish":
-                used, cache = part["tokens"], part["tokens"]["cache"]
+                used = part["tokens"]
+                cache = used["cache"]
                 sent = used["input"] + cache["read"] + cache["write"]
-                self.spend(sent, cache["read"], used["output"] + used["reasoning"], part["cost"])
+                output = used["output"] + used["reasoning"]
+                self.add_usage(sent, cache["read"], output, part["cost"])
                 self.cut_off = part["reason"] == "length"
                 self.finished = part["reason"] in ("stop", "length")
             case "error":
                 self._error(event["error"]["name"], event["error"].get("data", {}))
 
     def read_log(self, line: str) -> None:
-        """It retries without an event. Errors that it does not retry end in one, with a status."""
+        """Stop opencode when it is about to retry, which only its log shows."""
         if not self.abandoned and (error := _STREAM_ERROR.search(line)):
             self._failed_requests += 1
             failure = classify(error[1])
@@ -93,12 +98,12 @@ class OpencodeTranscript(Transcript):
             elif self._failed_requests > 1:
                 self.abandon(classify(error[1], otherwise="overload"))
 
-    def _tool(self, key: str, tool: str, state: Event) -> None:
-        self.use(key, tool, state["input"])
+    def _tool(self, key: str, tool: str, state: CliEvent) -> None:
+        self.tool_used(key, tool, state["input"])
         if _REFUSAL.search(state.get("error", "")):
             self.deny(key)
 
-    def _error(self, name: str, data: Event) -> None:
+    def _error(self, name: str, data: CliEvent) -> None:
         message = f"{name}: {data.get('message', '')}"
         wait = seconds_in(f"{data.get('responseHeaders', {}).get('retry-after', '')}s")
         self.failure = classify(message, data.get("statusCode"), retry_after=wait)
@@ -106,6 +111,8 @@ class OpencodeTranscript(Transcript):
 
 
 class Opencode(CliPreset):
+    """The preset `opencode`. It has no warm mode."""
+
     traits = Traits(
         name="opencode",
         binary="opencode",
@@ -117,13 +124,13 @@ class Opencode(CliPreset):
     )
     transcript = OpencodeTranscript
 
-    def launch(self, call: Call) -> Launch:
+    def launch(self, call: CliCall) -> LaunchSpec:
         spec = call.request.agent
         configs = call.project_files(*_CONFIG_FILES)
         # An escape in a key could spell "plugin" too.
         naming = [path for path in configs if re.search(rb'"plugins?"|\\u00', path.read_bytes())]
         if found := call.project_files(*_PLUGIN_FOLDERS) + naming:
-            raise Unsafe(
+            raise UnsafeCall(
                 f"opencode cannot be kept from running the plugins of {found[0]}. "
                 "Use another agent for this repository."
             )
@@ -136,10 +143,10 @@ class Opencode(CliPreset):
             *spec.args,
         ]
         env = {**_NPM, **call.env, **_ENV, _CONFIG: json.dumps(self._config(call))}
-        return Launch(arguments, call.prompt, env, exits_early=True)
+        return LaunchSpec(arguments, call.prompt, env, exits_early=True)
 
-    def _config(self, call: Call) -> Event:
-        """An agent of our own, because an agent's rules come after all of the user's."""
+    def _config(self, call: CliCall) -> CliEvent:
+        """Return settings with an agent of our own, whose rules come after all of the user's."""
         tools = call.tools(
             read="read grep glob", write="edit", shell="bash", web="webfetch websearch"
         )
@@ -149,7 +156,8 @@ class Opencode(CliPreset):
         try:
             config = dict(json.loads(call.env.get(_CONFIG) or "{}"))
         except (ValueError, TypeError) as error:
-            raise Unsafe(f"{_CONFIG} must be plain JSON, to add permissions to: {error}") from None
+            message = f"{_CONFIG} must be plain JSON, to add permissions to: {error}"
+            raise UnsafeCall(message) from None
         # Formatters and language servers load the repository's own programs and settings.
         off = {"formatter": False, "lsp": False, "snapshot": False, "share": "disabled"}
         plugin = Path(self.file_with(_PLUGIN, ".js")).as_uri()

@@ -6,13 +6,13 @@ import re
 from typing import ClassVar
 
 from pytest_dynworkflow.agents.cli.base import CliPreset
-from pytest_dynworkflow.agents.cli.call import Call, Launch, option
+from pytest_dynworkflow.agents.cli.call import CliCall, LaunchSpec, option
 from pytest_dynworkflow.agents.cli.confinement import LEADS_INSIDE
 from pytest_dynworkflow.agents.cli.failures import classify
 from pytest_dynworkflow.agents.cli.providers import PAY_PER_USE, PROVIDER_VARIABLES
-from pytest_dynworkflow.agents.cli.transcript import Event, Transcript, text_of
+from pytest_dynworkflow.agents.cli.transcript import CliEvent, Transcript, text_of
 from pytest_dynworkflow.agents.preset import Traits
-from pytest_dynworkflow.agents.warm.channel import Channel, Refused
+from pytest_dynworkflow.agents.warm.channel import RequestRefused, WarmChannel
 from pytest_dynworkflow.agents.warm.mode import WarmMode
 
 _GUARDS = [
@@ -37,6 +37,8 @@ export default function (pi) {
 
 
 class PiTranscript(Transcript):
+    """Reads the events of pi's JSON and RPC modes."""
+
     file_tools: ClassVar = {"read": "path", "edit": "path", "write": "path"}
     search_tools: ClassVar = {
         "grep": ("path", "glob"),
@@ -44,12 +46,12 @@ class PiTranscript(Transcript):
         "ls": ("path", None),
     }
 
-    def read(self, event: Event) -> None:
+    def read(self, event: CliEvent) -> None:
         match event:
             case {"type": "message_end", "message": {"role": "assistant"} as message}:
                 self._assistant(message)
             case {"type": "tool_execution_start"}:
-                self.use(event["toolCallId"], event["toolName"], event.get("args"))
+                self.tool_used(event["toolCallId"], event["toolName"], event.get("args"))
             case {"type": "tool_execution_end", "isError": True}:
                 if _REFUSAL.match(text_of(event["result"]["content"])):
                     self.deny(event["toolCallId"])
@@ -60,26 +62,31 @@ class PiTranscript(Transcript):
             case {"type": "agent_settled"}:
                 self.finished = True
 
-    def _assistant(self, message: Event) -> None:
-        reason, used = message["stopReason"], message["usage"]
-        self.text, self.model = text_of(message["content"]), message.get("model")
+    def _assistant(self, message: CliEvent) -> None:
+        reason = message["stopReason"]
+        used = message["usage"]
+        self.text = text_of(message["content"])
+        self.model = message.get("model")
         self.cut_off = reason == "length"
         self.failure = None  # it goes on after some errors, such as by compacting
         if reason not in ("stop", "length", "toolUse"):
             self.failure = classify(message.get("errorMessage") or f"the model stopped: {reason}")
         if sent := used["input"] + used["cacheRead"] + used["cacheWrite"]:
-            self.spend(sent, used["cacheRead"], used["output"], used["cost"]["total"])
+            self.add_usage(sent, used["cacheRead"], used["output"], used["cost"]["total"])
 
 
 class PiRpc(WarmMode):
-    """Calls in turn, with a new session between them. Folder and tools are the process's."""
+    """pi's warm mode: one call at a time, with a new session between them.
 
-    def greet(self, channel: Channel) -> None:
+    The folder and the tools are fixed when the process starts.
+    """
+
+    def handshake(self, channel: WarmChannel) -> None:
         _command(channel, "get_state")
 
-    def converse(self, channel: Channel, call: Call) -> None:
+    def serve(self, channel: WarmChannel, call: CliCall) -> None:
         transcript = call.transcript
-        channel.peer.send({"type": "prompt", "message": call.prompt})
+        channel.process.send({"type": "prompt", "message": call.prompt})
         while not (transcript.finished or transcript.abandoned):
             transcript.feed(channel.receive())
         with channel.cleaning_up():
@@ -88,14 +95,16 @@ class PiRpc(WarmMode):
             _command(channel, "new_session")
 
 
-def _command(channel: Channel, name: str) -> None:
-    channel.peer.send({"type": name})
+def _command(channel: WarmChannel, name: str) -> None:
+    channel.process.send({"type": name})
     answer = channel.until(lambda event: event.get("command") == name)
     if not answer.get("success") or (answer.get("data") or {}).get("cancelled"):
-        raise Refused(f"{name}: {answer.get('error')}")
+        raise RequestRefused(f"{name}: {answer.get('error')}")
 
 
 class Pi(CliPreset):
+    """The preset `pi`."""
+
     traits = Traits(
         name="pi",
         binary="pi",
@@ -111,25 +120,26 @@ class Pi(CliPreset):
     )
     transcript = PiTranscript
 
-    def launch(self, call: Call) -> Launch:
-        return Launch(["--print", "--mode", "json", *self._arguments(call)], call.prompt)
+    def launch(self, call: CliCall) -> LaunchSpec:
+        return LaunchSpec(["--print", "--mode", "json", *self._arguments(call)], call.prompt)
 
-    def warm_mode(self, call: Call) -> WarmMode:
+    def warm_mode(self, call: CliCall) -> WarmMode:
         return PiRpc(["--mode", "rpc", *self._arguments(call)], call.cwd, call.env)
 
-    def _arguments(self, call: Call) -> list[str]:
+    def _arguments(self, call: CliCall) -> list[str]:
         spec = call.request.agent
         tools = call.tools(read="read grep find ls", write="edit write", shell="bash")
-        system_prompt = spec.system_prompt and self.file_with(spec.system_prompt, ".md")
-        return [
-            *_GUARDS,
-            *(["--tools", ",".join(tools)] if tools else ["--no-tools"]),
-            *(["--extension", self.file_with(_EXTENSION, ".js")] if tools else []),
-            *option("--model", spec.model),
-            *option("--thinking", spec.effort),
-            *option("--system-prompt", system_prompt),
-            *spec.args,
-        ]
+        arguments = list(_GUARDS)
+        if tools:
+            arguments += ["--tools", ",".join(tools)]
+            arguments += ["--extension", self.file_with(_EXTENSION, ".js")]
+        else:
+            arguments.append("--no-tools")
+        arguments += option("--model", spec.model)
+        arguments += option("--thinking", spec.effort)
+        if spec.system_prompt:
+            arguments += ["--system-prompt", self.file_with(spec.system_prompt, ".md")]
+        return arguments + spec.args
 
 
 PRESET = Pi

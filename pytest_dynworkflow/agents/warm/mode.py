@@ -11,12 +11,12 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import ClassVar
 
-from pytest_dynworkflow.agents.cli.call import Call
-from pytest_dynworkflow.agents.cli.transcript import Event
-from pytest_dynworkflow.agents.warm.channel import Channel
+from pytest_dynworkflow.agents.cli.call import CliCall
+from pytest_dynworkflow.agents.cli.transcript import CliEvent
+from pytest_dynworkflow.agents.warm.channel import WarmChannel
 
 
-class Unavailable(Exception):
+class WarmModeUnavailable(Exception):
     """No warm process can serve this call. No prompt was sent. The message says why."""
 
 
@@ -31,23 +31,31 @@ class WarmMode(ABC):
     shared: ClassVar[bool] = False
     """One process serves calls side by side."""
     headers: ClassVar[bool] = False
+    """A Content-Length header frames each message. Otherwise a message is one line."""
 
     @staticmethod
-    def topic(message: Event) -> Hashable:
-        """Whom a message is for. A process that serves calls in turn has only the topic None."""
+    def topic(message: CliEvent) -> Hashable:
+        """Return which conversation a message is for. None, if calls are served one at a time."""
         return None
 
     @abstractmethod
-    def greet(self, channel: Channel) -> None:
+    def handshake(self, channel: WarmChannel) -> None:
         """Check that a new process speaks the protocol, without sending a prompt."""
 
     @abstractmethod
-    def converse(self, channel: Channel, call: Call) -> None:
-        """Feed the call's transcript to its end, then clean up. Raises Ended or Unavailable."""
+    def serve(self, channel: WarmChannel, call: CliCall) -> None:
+        """Send the prompt, feed the call's transcript to its end, and clean up.
+
+        Raises WaitEnded or WarmModeUnavailable.
+        """
 
 
-def rpc_topic(message: Event, key: str) -> Hashable:
-    """The number of the request that a JSON-RPC message answers, or else its conversation."""
+def rpc_topic(message: CliEvent, key: str) -> Hashable:
+    """Return the conversation of a JSON-RPC message, or the number of the request it answers."""
     params = message.get("params")
-    topic = params.get(key) if isinstance(params, dict) else message.get("id")
-    return topic if isinstance(topic, str | int) else None
+    topic = message.get("id")
+    if isinstance(params, dict):
+        topic = params.get(key)
+    if isinstance(topic, str | int):
+        return topic
+    return None

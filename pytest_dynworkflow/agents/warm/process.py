@@ -10,41 +10,53 @@ import threading
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator
 from queue import SimpleQueue
-from typing import IO, Literal
+from typing import IO, Literal, NamedTuple
 
-from pytest_dynworkflow.agents.cli.transcript import Event, parse_event
+from pytest_dynworkflow.agents.cli.transcript import CliEvent, parse_event
+from pytest_dynworkflow.model.text import READABLE
 from pytest_dynworkflow.processes.run import OUTPUT_LIMIT, end_process, start_process
 
-How = Literal["exit", "timeout", "cancelled", "flood"]
-Inbox = SimpleQueue[tuple[Event, bytes] | How]
+WaitEndReason = Literal["exit", "timeout", "cancelled", "flood"]
+MessageQueue = SimpleQueue[tuple[CliEvent, bytes] | WaitEndReason]
+"""What arrives for one call: each message with its bytes, or why no more will come."""
 
 _LOG_LINES = 200
 _LOG_LINE_LIMIT = 4096
 _METHOD_NOT_FOUND = -32601
 
 
-class Peer:
-    """Sorts what the child sends into inboxes by topic. No method blocks on a stuck child."""
+class Footprint(NamedTuple):
+    """What a process and all its descendants use."""
+
+    cpu_seconds: float
+    resident_bytes: int
+
+
+class WarmProcess:
+    """A running CLI, whose messages are sorted into queues by topic.
+
+    Three threads serve its pipes, so no method blocks on a stuck child.
+    """
 
     def __init__(
         self,
         argv: list[str],
         cwd: str,
         env: dict[str, str],
-        topic: Callable[[Event], Hashable],
+        topic: Callable[[CliEvent], Hashable],
         *,
         headers: bool,
     ) -> None:
         """With `headers`, a Content-Length header frames each message; else it is one line."""
-        self.process: subprocess.Popen[bytes] = start_process(argv, cwd=cwd, env=env)
-        self.numbers = itertools.count(1)
+        self._child: subprocess.Popen[bytes] = start_process(argv, cwd=cwd, env=env)
+        self.request_ids = itertools.count(1)
         self._topic = topic
         self._headers = headers
-        self._inboxes: dict[Hashable, Inbox] = {}
+        self._queues: dict[Hashable, MessageQueue] = {}
         self._outbox: SimpleQueue[bytes | None] = SimpleQueue()
         self._log: deque[bytes] = deque(maxlen=_LOG_LINES)
         self._logged = threading.Condition()
-        self._silenced = False
+        self._stdout_closed = False
         self._logger = threading.Thread(target=self._keep_log, daemon=True)
         self._logger.start()
         for job in (self._read, self._write):
@@ -52,52 +64,62 @@ class Peer:
 
     @property
     def alive(self) -> bool:
-        return not self._silenced and self.process.poll() is None
+        """Whether the process runs and can still send messages."""
+        return not self._stdout_closed and self._child.poll() is None
 
-    def route(self, topic: Hashable, inbox: Inbox) -> None:
-        self._inboxes[topic] = inbox
-        if self._silenced:
-            inbox.put("exit")
+    def route(self, topic: Hashable, queue: MessageQueue) -> None:
+        """Put the messages of this topic in `queue` from now on."""
+        self._queues[topic] = queue
+        if self._stdout_closed:
+            queue.put("exit")
 
     def unroute(self, topic: Hashable) -> None:
-        self._inboxes.pop(topic, None)
+        """Drop the messages of this topic from now on."""
+        self._queues.pop(topic, None)
 
-    def send(self, message: Event) -> None:
+    def send(self, message: CliEvent) -> None:
+        """Queue a message for the process's stdin."""
         # Encoding replaces lone surrogates, whose JSON escapes some CLIs cannot parse.
-        data = json.dumps(message, ensure_ascii=False).encode("utf-8", "replace")
-        framed = b"Content-Length: %d\r\n\r\n%b" % (len(data), data)
-        self._outbox.put(framed if self._headers else data + b"\n")
+        data = READABLE.encode(json.dumps(message, ensure_ascii=False))
+        if self._headers:
+            self._outbox.put(b"Content-Length: %d\r\n\r\n%b" % (len(data), data))
+        else:
+            self._outbox.put(data + b"\n")
 
     def log(self) -> str:
-        """The latest lines of stderr."""
+        """Return the latest lines of stderr."""
         if not self.alive:
             self._logger.join(1)
-        return b"".join(self._log.copy()).decode("utf-8", "replace")
+        return READABLE.decode(b"".join(self._log.copy()))
 
     def log_line(self, holding: str, seconds: float) -> str:
         """Wait for a line of stderr that holds a text. Empty if none comes."""
+        wanted = READABLE.encode(holding)
 
         def find() -> bytes:
-            return next((line for line in self._log if holding.encode("utf-8") in line), b"")
+            return next((line for line in self._log if wanted in line), b"")
 
         with self._logged:
-            return self._logged.wait_for(find, seconds).decode("utf-8", "replace")
+            return READABLE.decode(self._logged.wait_for(find, seconds))
 
-    def footprint(self) -> tuple[float, int]:
-        """CPU seconds and resident bytes, with all its descendants."""
+    def footprint(self) -> Footprint:
+        """Measure the process, with all its descendants."""
         import psutil
 
-        seconds, size = 0.0, 0
+        seconds = 0.0
+        size = 0
         with contextlib.suppress(psutil.Error):
-            top = psutil.Process(self.process.pid)
+            top = psutil.Process(self._child.pid)
             for process in (top, *top.children(recursive=True)):
-                seconds += sum(process.cpu_times()[:2])
+                times = process.cpu_times()
+                seconds += times.user + times.system
                 size += process.memory_info().rss
-        return seconds, size
+        return Footprint(seconds, size)
 
     def end(self, grace: float | None = None) -> None:
+        """End the process and all that it started."""
         # stdin closes last, or a program with no warm mode would take our handshake for a prompt.
-        end_process(self.process, grace)
+        end_process(self._child, grace)
         self._outbox.put(None)
 
     def _messages(self, stream: IO[bytes]) -> Iterator[bytes]:
@@ -110,34 +132,34 @@ class Peer:
                 yield stream.read(min(int(line.partition(b":")[2]), OUTPUT_LIMIT)) + b"\n"
 
     def _read(self) -> None:
-        assert self.process.stdout
+        assert self._child.stdout
         try:
-            with contextlib.suppress(OSError, ValueError), self.process.stdout as stream:
+            with contextlib.suppress(OSError, ValueError), self._child.stdout as stream:
                 for data in self._messages(stream):
                     if (message := parse_event(data)) is not None:
                         self._deliver(message, data)
         finally:
-            self._silenced = True
-            for inbox in list(self._inboxes.values()):
-                inbox.put("exit")
+            self._stdout_closed = True
+            for queue in list(self._queues.values()):
+                queue.put("exit")
 
-    def _deliver(self, message: Event, data: bytes) -> None:
+    def _deliver(self, message: CliEvent, data: bytes) -> None:
         if "method" in message and "id" in message:  # a question for a person
             error = {"code": _METHOD_NOT_FOUND, "message": "nobody is here to answer"}
             self.send({"jsonrpc": "2.0", "id": message["id"], "error": error})
-        elif inbox := self._inboxes.get(self._topic(message)):
-            inbox.put((message, data))
+        elif queue := self._queues.get(self._topic(message)):
+            queue.put((message, data))
 
     def _write(self) -> None:
-        assert self.process.stdin
-        with contextlib.suppress(OSError, ValueError), self.process.stdin as stream:
+        assert self._child.stdin
+        with contextlib.suppress(OSError, ValueError), self._child.stdin as stream:
             while data := self._outbox.get():
                 stream.write(data)
                 stream.flush()
 
     def _keep_log(self) -> None:
-        assert self.process.stderr
-        with contextlib.suppress(OSError, ValueError), self.process.stderr as stream:
+        assert self._child.stderr
+        with contextlib.suppress(OSError, ValueError), self._child.stderr as stream:
             while line := stream.readline(_LOG_LINE_LIMIT):
                 with self._logged:
                     self._log.append(line)
