@@ -10,17 +10,21 @@ from pathlib import Path
 from pytest_dynworkflow.cli import context
 from pytest_dynworkflow.model.errors import SetupError
 from pytest_dynworkflow.pytest_plugin import options
-from pytest_dynworkflow.reports.findings import DEFAULT_BASELINE, write_baseline
 from pytest_dynworkflow.reports.text import counted
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `dynworkflow baseline`."""
     context.add_workflow_argument(parser, "the last to run")
     context.add_pytest_options(parser, "wf-baseline")
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Write the baseline from the last run, unless that was a rehearsal."""
+    # It imports pydantic, which the other subcommands need not wait for.
+    from pytest_dynworkflow.reports.baseline import DEFAULT_BASELINE, write_baseline
+
     config = context.read_config(arguments)
     root = context.project_root(config)
     last = context.last_run(root, arguments.workflow)

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import hashlib
 import time
 from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import quote
 
 from pytest_dynworkflow.model.run import SEVERITIES, FindingRecord
+from pytest_dynworkflow.model.text import READABLE
+from pytest_dynworkflow.reports.findings import location_of
+from pytest_dynworkflow.reports.fingerprints import anchor_for
 from pytest_dynworkflow.reports.overview import Overview
 from pytest_dynworkflow.reports.records import to_json
 from pytest_dynworkflow.reports.source import is_inside, repository_prefix
-from pytest_dynworkflow.reports.text import clip, for_terminal, one_line, printable, to_bytes
-from pytest_dynworkflow.reports.trails import location_of
+from pytest_dynworkflow.reports.text import clip, for_terminal, one_line, printable
 
 TOOL = "pytest-dynworkflow"
 # GitHub refuses a run with more results, and a file over 10 MB after gzip.
@@ -21,6 +22,8 @@ SARIF_RESULTS = 25_000
 SARIF_BYTES = 9_500_000
 # GitHub's runner drops further annotations of each kind.
 ANNOTATIONS = 10
+# Hosts keep a line number in 32 bits.
+_LAST_LINE = 2**31 - 1
 
 _SARIF_LEVELS = dict(zip(SEVERITIES, ("error", "error", "warning", "note", "note"), strict=True))
 _GITLAB_LEVELS = dict(
@@ -28,21 +31,25 @@ _GITLAB_LEVELS = dict(
 )
 
 
-class _Places:
-    """Paths from the repository's top. A finding with no usable file goes on the workflow."""
+class _RepositoryPaths:
+    """Turns project paths into paths from the repository's top, as code hosts count them."""
 
     def __init__(self, overview: Overview) -> None:
         self._prefix = repository_prefix(Path(overview.run.root))
         self.workflow = self._prefix + overview.run.workflow
 
-    def of(self, finding: FindingRecord) -> tuple[str, int]:
+    def locate(self, finding: FindingRecord) -> tuple[str, int]:
+        """Return a finding's path and line. One with no usable file goes on the workflow."""
         if not is_inside(finding.file):
             return self.workflow, 1
-        return self._prefix + finding.file, min(max(finding.line or 1, 1), 2**31 - 1)
+        line = min(max(finding.line or 1, 1), _LAST_LINE)
+        return self._prefix + finding.file, line
 
 
-def _no_model(overview: Overview) -> str:
-    return " (no model)" if any(agent.no_model for agent in overview.run.agents.values()) else ""
+def _no_model_suffix(overview: Overview) -> str:
+    if any(agent.no_model for agent in overview.run.agents.values()):
+        return " (no model)"
+    return ""
 
 
 def _message(finding: FindingRecord, limit: int) -> str:
@@ -58,12 +65,14 @@ def _timestamp(seconds: float) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
 
 
-def _sarif_result(finding: FindingRecord, rule: str, places: _Places, limit: int) -> dict[str, Any]:
-    path, line = places.of(finding)
+def _sarif_result(
+    finding: FindingRecord, rule: str, paths: _RepositoryPaths, limit: int
+) -> dict[str, Any]:
+    path, line = paths.locate(finding)
     # In a SARIF message, brackets make links and braces make placeholders.
     text = _message(finding, limit).replace("](", "] (").replace("{", "{{").replace("}", "}}")
     location = {
-        "artifactLocation": {"uri": quote(path, errors="replace")},
+        "artifactLocation": {"uri": quote(path, errors=READABLE.errors)},
         # GitHub requires all four. A finding names a line, so the region marks where it starts.
         "region": {"startLine": line, "startColumn": 1, "endLine": line, "endColumn": 2},
     }
@@ -81,32 +90,47 @@ def _sarif_result(finding: FindingRecord, rule: str, places: _Places, limit: int
     return result
 
 
-def render_sarif(overview: Overview) -> bytes:
-    run, places = overview.run, _Places(overview)
-    # One rule for all severities: a host takes a result under another rule for another alert.
-    rule = PurePosixPath(run.workflow).stem
-    about = {"text": one_line(f"Finding of {run.workflow}{_no_model(overview)}", 1024)}
+def _sarif_results(overview: Overview, rule: str, paths: _RepositoryPaths) -> list[dict[str, Any]]:
+    """Return as many results as GitHub takes, new findings first."""
     findings = sorted(overview.findings, key=lambda finding: finding.accepted)[:SARIF_RESULTS]
-    limit = max(100, min(2000, SARIF_BYTES // 4 // max(1, len(findings))))
-    results, size = [], 0
+    text_limit = max(100, min(2000, SARIF_BYTES // 4 // max(1, len(findings))))
+    results = []
+    size = 0
     for finding in findings:
-        results.append(_sarif_result(finding, rule, places, limit))
-        size += len(to_json(results[-1]["message"])) + len(finding.file) + 100
+        result = _sarif_result(finding, rule, paths, text_limit)
+        results.append(result)
+        size += len(to_json(result["message"])) + len(finding.file) + 100
         if size > SARIF_BYTES:
             break
-    whole = len(results) == len(overview.findings)
-    complete = overview.totals.all_checked and whole
-    remarks = [overview.headline, *overview.coverage, *overview.agents]
-    if not whole:
-        remarks.append(f"Only the worst {len(results):,} of {len(overview.findings):,} findings.")
-    invocation = {
+    return results
+
+
+def _sarif_invocation(overview: Overview, listed: int) -> dict[str, Any]:
+    """Describe the run, as successful only if it checked everything and every finding is listed."""
+    run = overview.run
+    complete = overview.totals.all_checked
+    lines = [overview.headline, *overview.coverage, *overview.agents]
+    if listed < len(overview.findings):
+        complete = False
+        lines.append(f"Only the worst {listed:,} of {len(overview.findings):,} findings.")
+    return {
         "executionSuccessful": complete,
         "startTimeUtc": _timestamp(run.started),
         "endTimeUtc": _timestamp(run.ended or run.started),
         "toolExecutionNotifications": [
-            {"level": "note" if complete else "error", "message": {"text": "\n".join(remarks)}}
+            {"level": "note" if complete else "error", "message": {"text": "\n".join(lines)}}
         ],
     }
+
+
+def render_sarif(overview: Overview) -> bytes:
+    """Return the content of report.sarif."""
+    run = overview.run
+    paths = _RepositoryPaths(overview)
+    # One rule for all severities: a host takes a result under another rule for another alert.
+    rule = PurePosixPath(run.workflow).stem
+    about = {"text": one_line(f"Finding of {run.workflow}{_no_model_suffix(overview)}", 1024)}
+    results = _sarif_results(overview, rule, paths)
     descriptor = {"id": rule, "shortDescription": about, "fullDescription": about, "help": about}
     log = {
         "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
@@ -114,28 +138,30 @@ def render_sarif(overview: Overview) -> bytes:
         "runs": [
             {
                 "tool": {"driver": {"name": TOOL, "rules": [descriptor]}},
-                "automationDetails": {"id": f"{places.workflow}/"},
-                "invocations": [invocation],
+                "automationDetails": {"id": f"{paths.workflow}/"},
+                "invocations": [_sarif_invocation(overview, listed=len(results))],
                 "properties": {"spend": overview.totals.whole.spending},
                 "results": results,
             }
         ],
     }
-    return to_bytes(to_json(log) + "\n")
+    return READABLE.encode(to_json(log) + "\n")
 
 
 def render_code_quality(overview: Overview) -> bytes:
-    run, places = overview.run, _Places(overview)
-    check = PurePosixPath(run.workflow).stem + _no_model(overview)
+    """Return the content of GitLab's Code Quality report."""
+    run = overview.run
+    paths = _RepositoryPaths(overview)
+    check = PurePosixPath(run.workflow).stem + _no_model_suffix(overview)
     findings = [finding for finding in overview.findings if not finding.accepted]
     if not overview.totals.all_checked:
         # The format has no place for coverage, and an empty list would read as "all clear".
         title = f"{run.workflow} {overview.headline}"
-        key = hashlib.sha256(to_bytes(run.workflow)).hexdigest()[:32]
+        key = anchor_for(run.workflow)
         findings.insert(0, FindingRecord("info", "", None, title, fingerprint=key))
     entries = []
     for finding in findings:
-        path, line = places.of(finding)
+        path, line = paths.locate(finding)
         entries.append(
             {
                 "description": one_line(finding.title, 300) or "Untitled finding",
@@ -145,7 +171,7 @@ def render_code_quality(overview: Overview) -> bytes:
                 "location": {"path": printable(path), "lines": {"begin": line}},
             }
         )
-    return to_bytes(to_json(entries) + "\n")
+    return READABLE.encode(to_json(entries) + "\n")
 
 
 def _annotation(kind: str, message: str, **properties: object) -> str:
@@ -160,18 +186,21 @@ def _annotation(kind: str, message: str, **properties: object) -> str:
 
 
 def github_annotations(overview: Overview) -> list[str]:
-    """GitHub's workflow commands: gaps and failures first, then the worst new findings."""
-    places, label = _Places(overview), _no_model(overview)
+    """Return GitHub's workflow commands: gaps and failures, then the worst new findings."""
+    paths = _RepositoryPaths(overview)
+    label = _no_model_suffix(overview)
     lines: dict[str, list[str]] = {"error": [], "warning": [], "notice": []}
     if overview.totals.verdict != "passed":
-        failures = [f"{title}\n  {one_line(i[0].reason, 200)}" for title, i in overview.failures]
+        failures = [
+            f"{heading}\n  {one_line(items[0].reason, 200)}" for heading, items in overview.failures
+        ]
         message = "\n".join([*overview.coverage, *failures])
         title = f"{overview.run.workflow} {overview.headline}{label}"
         lines["error"].append(_annotation("error", message, title=title))
     for finding in overview.findings:
         kind = _SARIF_LEVELS[finding.severity].replace("note", "notice")
         if not finding.accepted and len(lines[kind]) < ANNOTATIONS:
-            path, line = places.of(finding)
+            path, line = paths.locate(finding)
             title = f"{finding.severity}{label}: {one_line(finding.title, 200)}"
             message = _message(finding, 1200)
             lines[kind].append(_annotation(kind, message, file=path, line=line, title=title))

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from pytest_dynworkflow.reports.findings import location_of
 from pytest_dynworkflow.reports.overview import Overview
 from pytest_dynworkflow.reports.progress import describe_activity, time_and_cost
 from pytest_dynworkflow.reports.text import clip, duration, join_present, one_line
 from pytest_dynworkflow.reports.totals import Tally
-from pytest_dynworkflow.reports.trails import location_of
 
 BAR_WIDTH = 16
 # A narrower terminal has no room for the bars and the roles.

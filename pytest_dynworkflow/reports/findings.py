@@ -1,236 +1,200 @@
-"""What makes a finding the same one in another run, and the baseline of accepted findings."""
+"""The findings of a run: identified when a step reports them, and traced when the run is over.
+
+Steps hand findings on as results. Tracing follows them from step to step, so that the reports
+also show those that were refuted, never checked or never reported.
+"""
 
 from __future__ import annotations
 
-import functools
-import hashlib
 import json
-import math
-import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections import defaultdict
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
-from pytest_dynworkflow.model.digests import digest
-from pytest_dynworkflow.model.errors import SetupError
-from pytest_dynworkflow.model.run import SEVERITIES, FindingRecord
-from pytest_dynworkflow.reports.records import FORMAT_VERSION, replace_file
-from pytest_dynworkflow.reports.source import project_path, read_lines
-from pytest_dynworkflow.reports.text import clip, to_bytes
-
-DEFAULT_BASELINE = Path(".dynamic-workflows", "baseline.json")
-# Two findings on one line are taken for one when they share this much of their telling words.
-# Descriptions need more, as those of different findings are about the same code.
-SAME_TITLE = 1 / 3
-SAME_TEXT = 1 / 2
-COMPARED_CHARACTERS = 600
-
-_WORD = re.compile(r"[A-Z]+(?![a-z])\d*|[A-Z]?[a-z]+\d*|[^\W\x00-\x7f]{1,2}")
-_FILLER = re.compile(
-    r"a|an|the|and|or|but|not|no|is|are|was|be|been|has|have|do|does|can|could|may|might|will|"
-    r"would|should|of|to|in|on|at|by|for|from|with|without|into|as|if|when|it|its|this|that|which|"
-    r"so|than|then|there|here|use[sd]?|using|line|code|file|function|method|value|call(?:s|ed)?|"
-    r"bug|error|issue|problem|possible|possibly|potential|missing|never|always|allows?|causes?|"
-    r"unsafe|incorrect|wrong|new|old|finding"
+from pytest_dynworkflow.model.run import SEVERITIES, FindingRecord, ItemRecord, Run
+from pytest_dynworkflow.reports.fingerprints import (
+    anchor_of,
+    number_fingerprints,
+    rank,
+    set_anchors,
 )
+from pytest_dynworkflow.reports.source import project_path
+
+Fate = Literal["new", "unreported", "unchecked", "accepted", "refuted"]
+"""What became of a finding."""
+
+FATES: dict[Fate, str] = {
+    "unreported": "found but not reported",
+    "unchecked": "not checked",
+    "accepted": "in the baseline",
+    "refuted": "refuted",
+}
+"""The reports' words for each fate but `new`."""
+
+_FindingKey = tuple[str, int | None, str]
+"""File, line and title, by which a finding is recognised from one step to the next."""
 
 
-def rank(finding: FindingRecord) -> tuple[int, str, int, str]:
-    """Worst first, then by place."""
-    return SEVERITIES.index(finding.severity), finding.file, finding.line or 0, finding.title
+@dataclass(slots=True)
+class TracedFinding:
+    """A finding, what became of it, and the items that it passed through."""
 
-
-def anchor_of(finding: FindingRecord) -> str:
-    """The part of a fingerprint that all findings on one line share."""
-    return finding.fingerprint.partition("-")[0]
-
-
-def _line_identities(lines: list[str]) -> list[str]:
-    """Each line's text and enclosing blocks, and its rank among the lines with the same two."""
-    identities = []
-    blocks: list[tuple[int, str]] = []
-    seen: Counter[str] = Counter()
-    for line in lines:
-        code = "".join(line[:400].split())
-        indent = len(line) - len(line.lstrip())
-        # `) -> None:` continues the head of a block; it does not open another.
-        opens = bool(code) and code[0] not in ")]{#"
-        while opens and blocks and blocks[-1][0] >= indent:
-            blocks.pop()
-        identity = "\n".join([*(head for _, head in blocks[:8]), code])
-        seen[identity] += 1
-        identities.append(f"{identity}\n{seen[identity]}")
-        if opens:
-            # Up to the parameters, so that a changed signature leaves the body alone.
-            blocks.append((indent, code.partition("(")[0]))
-    return identities
-
-
-def number_fingerprints(findings: Iterable[FindingRecord]) -> None:
-    """Tell different findings on one line apart: `<anchor>`, `<anchor>-2`, ..."""
-    titles: dict[str, dict[str, int]] = defaultdict(dict)
-    for finding in sorted(findings, key=rank):
-        anchor = anchor_of(finding)
-        number = titles[anchor].setdefault(finding.title, len(titles[anchor]) + 1)
-        finding.fingerprint = anchor if number == 1 else f"{anchor}-{number}"
+    finding: FindingRecord
+    fate: Fate
+    items: list[ItemRecord]
+    """From the item that raised it to the one that settled it."""
 
 
 def identify(root: Path, findings: list[FindingRecord], baseline: Path | None) -> None:
     """Set `fingerprint` and `accepted`, and tidy `file`. A missing baseline accepts nothing."""
-    by_file: dict[str, list[FindingRecord]] = defaultdict(list)
     for finding in findings:
         finding.file = project_path(root, finding.file)
-        by_file[finding.file].append(finding)
-    accepted = _accepted_by_anchor(baseline) if baseline and findings else {}
-    for file, in_file in by_file.items():
-        lines = read_lines(root, file)
-        identities = _line_identities(lines[: max(0, *(f.line or 0 for f in in_file))])
-        by_line: dict[int, list[FindingRecord]] = defaultdict(list)
-        for finding in in_file:
-            by_line[finding.line or 0].append(finding)
-        for line, on_line in by_line.items():
-            exists = 0 < line <= len(identities)
-            identity = identities[line - 1] if exists else str(line)
-            anchor = hashlib.sha256(to_bytes(f"{file}\n{identity}")).hexdigest()[:32]
-            for finding in on_line:
-                finding.fingerprint = anchor
-            _accept(on_line, accepted.get(anchor, []), f"{file} {identity if exists else ''}")
+        finding.accepted = False
+    code_by_anchor = set_anchors(root, findings)
     number_fingerprints(findings)
+    if findings and baseline is not None and not _is_missing(baseline):
+        from pytest_dynworkflow.reports.baseline import mark_accepted
 
-
-@functools.lru_cache(maxsize=4096)
-def _telling_words(text: str) -> frozenset[str]:
-    words = (word.lower() for word in _WORD.findall(text[:COMPARED_CHARACTERS]))
-    return frozenset(word[:5] for word in words if not _FILLER.fullmatch(word))
-
-
-def _likeness(new: FindingRecord, old: FindingRecord, code: str) -> float:
-    """From 1 upwards, the two are the same finding."""
-    if clip(new.title, COMPARED_CHARACTERS).casefold() == old.title.casefold():
-        return math.inf
-    # Any two findings about one line repeat its names, so those say nothing.
-    names = _telling_words(code)
-
-    def overlap(first: str, second: str) -> float:
-        ours, theirs = _telling_words(first) - names, _telling_words(second) - names
-        return len(ours & theirs) / max(1, min(len(ours), len(theirs)))
-
-    whole = overlap(f"{new.title} {new.description}", f"{old.title} {old.description}")
-    return max(overlap(new.title, old.title) / SAME_TITLE, whole / SAME_TEXT)
-
-
-def _accept(findings: list[FindingRecord], entries: list[FindingRecord], code: str) -> None:
-    """Each entry accepts the one finding that is most like it and no more severe."""
-    pairs = [
-        (-_likeness(finding, entry, code), finding.title, finding.severity, index)
-        for finding in findings
-        for index, entry in enumerate(entries)
-        if SEVERITIES.index(finding.severity) >= SEVERITIES.index(entry.severity)
-    ]
-    used, matched = set(), set()
-    for unlikeness, title, severity, index in sorted(pairs):
-        if -unlikeness >= 1 and index not in used and (title, severity) not in matched:
-            used.add(index)
-            matched.add((title, severity))
-    for finding in findings:
-        finding.accepted = (finding.title, finding.severity) in matched
-
-
-def _accepted_by_anchor(path: Path) -> dict[str, list[FindingRecord]]:
-    try:
-        stat = path.stat()
-    except OSError:
-        return {}
-    return _index_baseline(path, stat.st_mtime_ns, stat.st_size)
-
-
-@functools.lru_cache(maxsize=2)
-def _index_baseline(path: Path, _modified: int, _size: int) -> dict[str, list[FindingRecord]]:
-    by_anchor: dict[str, list[FindingRecord]] = {}
-    for entry in _read_baseline(path):
-        by_anchor.setdefault(anchor_of(entry), []).append(entry)
-    return by_anchor
-
-
-def _read_baseline(path: Path) -> list[FindingRecord]:
-    def broken(problem: str) -> SetupError:
-        return SetupError(
-            f"baseline {path}: {problem}. Repair it, or delete it and run `dynworkflow baseline`."
-        )
-
-    try:
-        document = json.loads(path.read_bytes())
-    except FileNotFoundError:
-        return []
-    except (OSError, ValueError) as error:
-        raise broken(f"cannot be read as JSON ({error})") from None
-    if not isinstance(document, dict) or not isinstance(document.get("findings"), list):
-        raise broken('expected an object with "version" and a list of "findings"')
-    if document.get("version") != FORMAT_VERSION:
-        raise broken(f"it has version {document.get('version')!r}; this release reads version 1")
-    entries = []
-    for number, entry in enumerate(document["findings"], 1):
-        for key in ("fingerprint", "severity", "file", "title"):
-            if not isinstance(entry, dict) or not isinstance(entry.get(key), str):
-                raise broken(f'finding {number} needs a string "{key}"')
-        if entry["severity"] not in SEVERITIES:
-            choices = ", ".join(SEVERITIES)
-            raise broken(f"finding {number} has severity {entry['severity']!r}; valid: {choices}")
-        entries.append(_from_entry(entry))
-    return entries
-
-
-def _from_entry(entry: dict[str, object]) -> FindingRecord:
-    line = entry.get("line")
-    return FindingRecord(
-        severity=SEVERITIES[SEVERITIES.index(entry["severity"])],
-        file=str(entry["file"]),
-        line=line if isinstance(line, int) else None,
-        title=clip(str(entry["title"]), COMPARED_CHARACTERS),
-        description=clip(str(entry.get("description", "")), COMPARED_CHARACTERS),
-        fingerprint=str(entry["fingerprint"]),
-    )
+        mark_accepted(baseline, findings, code_by_anchor)
 
 
 def check_baseline(path: Path) -> None:
     """Raise SetupError if the file exists and is not a valid baseline."""
-    _read_baseline(path)
+    if not _is_missing(path):
+        from pytest_dynworkflow.reports.baseline import read_baseline
+
+        read_baseline(path)
 
 
-def write_baseline(run_folder: Path, path: Path) -> int:
-    """Accept the findings of the run in `run_folder`, and return how many it reported.
-
-    An entry is dropped only by a run that looked for it again: a complete one of the same
-    workflow, with the same settings.
-    """
+def _is_missing(path: Path) -> bool:
+    """Return whether there is no such file. One that is out of reach is not missing."""
     try:
-        run = json.loads((run_folder / "run.json").read_bytes())
-    except (OSError, ValueError) as error:
-        raise SetupError(f"no run to take findings from ({error}); run a workflow first") from None
-    if run.get("version") != FORMAT_VERSION or run["ended"] is None:
-        raise SetupError(f"the run in {run_folder} has not finished; let it end, or run it again")
-    found = [_from_entry(entry) for entry in run["findings"]]
-    reported = {(anchor_of(finding), finding.title) for finding in found}
-    # A param() inside a step is known only from the command line.
-    given = sorted(word for word in run["rerun_options"] if word.startswith("--wf-set="))
-    settings = digest(json.dumps(run["params"], sort_keys=True), *given)[:8]
-    ours = {"workflow": run["workflow"], "settings": settings}
-    whole = run["complete"] and not run["changed_only"]
-    listed = [(finding, ours) for finding in found]
-    if earlier := _read_baseline(path):
-        for entry, fields in zip(earlier, json.loads(path.read_bytes())["findings"], strict=True):
-            origin = {key: fields.get(key) for key in ours}
-            gone = whole and origin == ours and entry.file not in run["left_out"]
-            again = (anchor_of(entry), entry.title) in reported
-            if not gone and not (again and origin["workflow"] == run["workflow"]):
-                listed.append((entry, origin))
-    listed.sort(key=lambda pair: (pair[0].file, pair[0].line or 0, pair[0].title))
-    keys = ("file", "line", "severity", "title", "description", "fingerprint")
-    entries = [{key: getattr(finding, key) for key in keys} | origin for finding, origin in listed]
-    text = json.dumps({"version": FORMAT_VERSION, "findings": entries}, indent=2) + "\n"
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        replace_file(path, [text.encode("ascii")])
+        path.stat()
     except OSError as error:
-        raise SetupError(f"cannot write the baseline {path}: {error}") from None
-    return len(found)
+        return isinstance(error, FileNotFoundError)
+    return False
+
+
+def location_of(finding: FindingRecord) -> str:
+    """Return `file:line`, or only the file if the finding names no line."""
+    return f"{finding.file}:{finding.line}" if finding.line else finding.file
+
+
+def reports_findings(run: Run) -> bool:
+    """Return whether any step has called `report.findings`, even with none."""
+    sections = (section for item in run.items.values() for section in item.sections)
+    return any(section.kind == "findings" for section in sections)
+
+
+def trace_findings(run: Run) -> list[TracedFinding]:
+    """Return each reported finding once, worst first; then those that no step reported."""
+    handlers, dropped = _follow_results(run)
+    reported = _reported(run)
+    for traced in reported:
+        earlier = handlers.get(_key(traced.finding), [])[:10]
+        traced.items = _with_ancestors(run, earlier + traced.items)
+    number_fingerprints(traced.finding for traced in reported)
+    reported_keys = {_key(traced.finding) for traced in reported}
+    others = [traced for traced in dropped if _key(traced.finding) not in reported_keys]
+    if not reports_findings(run):
+        others += _left_standing(run, others)
+    return reported + sorted(others, key=lambda traced: rank(traced.finding))
+
+
+def _follow_results(run: Run) -> tuple[dict[_FindingKey, list[ItemRecord]], list[TracedFinding]]:
+    """Return the items that got or made each finding, and the findings whose item did not pass."""
+    root = Path(run.root)
+    handlers: dict[_FindingKey, list[ItemRecord]] = defaultdict(list)
+    dropped = []
+    for item in run.items.values():
+        given_key = None
+        if given := _as_finding(item.value, root):
+            given_key = _key(given)
+            handlers[given_key].append(item)
+            if item.status == "rejected":
+                dropped.append(TracedFinding(given, "refuted", _lineage(run, item)))
+            elif item.status != "passed":
+                dropped.append(TracedFinding(given, "unchecked", _lineage(run, item)))
+        for result in item.results:
+            made = _as_finding(result, root)
+            if made and _key(made) != given_key:
+                handlers[_key(made)].append(item)
+    return handlers, dropped
+
+
+def _reported(run: Run) -> list[TracedFinding]:
+    """Return copies of the reported findings, worst first. Of duplicates, the most urgent stays."""
+    unique: dict[tuple[str, _FindingKey], TracedFinding] = {}
+    for item in run.items.values():
+        for section in item.sections:
+            for finding in section.findings:
+                key = (anchor_of(finding.fingerprint), _key(finding))
+                if key not in unique or _urgency(finding) < _urgency(unique[key].finding):
+                    fate: Fate = "accepted" if finding.accepted else "new"
+                    unique[key] = TracedFinding(replace(finding), fate, [item])
+    return sorted(unique.values(), key=lambda traced: rank(traced.finding))
+
+
+def _left_standing(run: Run, dropped: list[TracedFinding]) -> list[TracedFinding]:
+    """Return the findings that no item took further, for a run whose reporting step never ran."""
+    root = Path(run.root)
+    handed_on = {(item.parent, item.value) for item in run.items.values()}
+    settled = {_key(traced.finding) for traced in dropped}
+    standing = {}
+    for item in run.items.values():
+        for result in item.results:
+            finding = _as_finding(result, root)
+            if finding and (item.name, result) not in handed_on and _key(finding) not in settled:
+                standing[_key(finding)] = TracedFinding(finding, "unreported", _lineage(run, item))
+    return list(standing.values())
+
+
+def _as_finding(text: str | None, root: Path) -> FindingRecord | None:
+    """Read an item's input or result, which is JSON, as a finding if it has that shape."""
+    if not text or not text.startswith("{") or '"severity"' not in text:
+        return None
+    try:
+        value = json.loads(text)
+    except ValueError:
+        return None
+    has_shape = (
+        value.get("severity") in SEVERITIES
+        and isinstance(value.get("file"), str)
+        and isinstance(value.get("title"), str)
+        and isinstance(value.get("line"), int | None)
+    )
+    if not has_shape:
+        return None
+    return FindingRecord(
+        severity=value["severity"],
+        file=project_path(root, value["file"]),
+        line=value.get("line"),
+        title=value["title"],
+        description=str(value.get("description") or ""),
+        suggestion=str(value.get("suggestion") or ""),
+    )
+
+
+def _lineage(run: Run, item: ItemRecord) -> list[ItemRecord]:
+    """Return the item's ancestors, oldest first, and then the item."""
+    chain = [item]
+    while len(chain) <= len(run.steps) and chain[0].parent in run.items:
+        chain.insert(0, run.items[chain[0].parent])
+    return chain
+
+
+def _with_ancestors(run: Run, items: list[ItemRecord]) -> list[ItemRecord]:
+    """Return the items and their ancestors, each once, in the order of the steps."""
+    order = {step.name: index for index, step in enumerate(run.steps)}
+    by_name = {link.name: link for item in items for link in _lineage(run, item)}
+    return sorted(by_name.values(), key=lambda item: order.get(item.step, 0))
+
+
+def _key(finding: FindingRecord) -> _FindingKey:
+    return finding.file, finding.line, finding.title
+
+
+def _urgency(finding: FindingRecord) -> tuple[bool, int]:
+    """Return the key that sorts new findings before accepted ones, and then worst first."""
+    return finding.accepted, SEVERITIES.index(finding.severity)

@@ -17,6 +17,7 @@ from pytest_dynworkflow.model.digests import digest
 from pytest_dynworkflow.model.places import RUNS
 from pytest_dynworkflow.model.run import Attempt, CallRecord, CommandRecord, ItemRecord, Run
 from pytest_dynworkflow.model.secrets import Mask
+from pytest_dynworkflow.model.text import EXACT_BYTES, READABLE
 from pytest_dynworkflow.reports import history
 from pytest_dynworkflow.reports.code_hosts import render_code_quality, render_sarif
 from pytest_dynworkflow.reports.markdown import render_markdown
@@ -31,7 +32,7 @@ from pytest_dynworkflow.reports.records import (
     to_readable_json,
     without_secrets,
 )
-from pytest_dynworkflow.reports.text import clip, command_line, to_bytes
+from pytest_dynworkflow.reports.text import clip, command_line
 from pytest_dynworkflow.reports.totals import Totals, totals_of
 
 SUBFOLDERS = ("prompts", "outputs", "errors", "shell", "diffs", "artifacts")
@@ -43,11 +44,27 @@ _NOT_IN_A_NAME = re.compile(r"[^\w.]+")
 
 
 def _slug(text: str) -> str:
-    """A short piece of a file name that is valid everywhere. Long ones keep both ends."""
-    name = to_bytes(_NOT_IN_A_NAME.sub("-", text).strip("-."))
-    if len(name) > 80:
-        name = name[:30] + b"--" + name[-48:]
-    return name.decode("utf-8", "ignore") or "item"
+    """Return a short piece of a file name that is valid everywhere. Long ones keep both ends."""
+    name = _NOT_IN_A_NAME.sub("-", text).strip("-.")
+    data = READABLE.encode(name)
+    if len(data) > 80:
+        # File systems count bytes. A character that a cut splits is dropped.
+        name = READABLE.decode(data[:30] + b"--" + data[-48:]).replace("\ufffd", "")
+    return name or "item"
+
+
+def _run_json(run: Run, totals: Totals, findings: Iterable[object]) -> bytes:
+    fields = {name: getattr(run, name) for name in run.__dataclass_fields__ if name != "items"}
+    document = {
+        "version": FORMAT_VERSION,
+        "verdict": totals.verdict,
+        "complete": totals.complete,
+        **fields,
+        "totals": counts_of(totals.whole),
+        "coverage": {name: counts_of(tally) for name, tally in totals.steps.items()},
+        "findings": list(findings),
+    }
+    return READABLE.encode(to_readable_json(document))
 
 
 class RunFolder:
@@ -62,14 +79,16 @@ class RunFolder:
         self._lock: sqlite3.Connection | None = None
         self._events: BinaryIO | None = None
         self._refresh = RefreshTimer(0.9)
-        self._commands = itertools.count(1)
-        self._previewed = 0
+        self._command_numbers = itertools.count(1)
+        self._preview_characters = 0
         self._usable = False
         self._written: set[str] = set()
-        self.problem = ""
+        self.problem: str | None = None
+        """The first thing that could not be written."""
         self.overview: Overview | None = None
         """The finished run with its secrets masked. Set by `finish`."""
-        runs, stem = Path(run.root) / RUNS, PurePosixPath(run.workflow).stem
+        runs = Path(run.root) / RUNS
+        stem = PurePosixPath(run.workflow).stem
         self.path = runs / stem
         try:
             self.path, self._lock = history.claim(runs, stem)
@@ -82,35 +101,46 @@ class RunFolder:
         except (OSError, sqlite3.Error) as error:
             self._failed(error)
         header = masked_header(run, mask)
-        self._replace("run.json", lambda: [self._run_json(header, totals_of(run), [])])
+        self._replace("run.json", lambda: [_run_json(header, totals_of(run), [])])
         self._write_status()
         self.event("start", id=run.id, workflow=run.workflow, commit=run.commit)
 
     def event(self, kind: str, /, **fields: object) -> None:
+        """Append a line to events.jsonl."""
         if self._events is None:
             return
         record = {"version": FORMAT_VERSION, "time": round(time.time(), 3), "event": kind, **fields}
+        _, line = without_secrets(record, self._mask)
         try:
-            self._events.write(without_secrets(record, self._mask)[1].encode("ascii") + b"\n")
+            self._events.write(line.encode("ascii") + b"\n")
         except OSError as error:
             self._failed(error)
 
     def save_attempt(
         self, item: ItemRecord, call: CallRecord, attempt: Attempt, prompt: str, reply: Reply
     ) -> None:
+        """Save one request's prompt, output and errors, and name the files in its records."""
         earlier = sum(other.prompt_file is not None for other in call.attempts)
-        name = self._name(call.number, item) + (f".attempt-{earlier + 1}" if earlier else "")
-        prompt, answer = self._mask(prompt), self._mask(reply.text)
+        name = self._name(call.number, item)
+        if earlier:
+            name += f".attempt-{earlier + 1}"
+        prompt = self._mask(prompt)
+        answer = self._mask(reply.text)
         raw = self._mask(reply.stdout) or answer
-        attempt.prompt_file = self._write(f"prompts/{name}.txt", to_bytes(prompt))
-        attempt.output_file = call.answer_file = self._write(f"outputs/{name}.txt", to_bytes(raw))
+        attempt.prompt_file = self._write_text(f"prompts/{name}.txt", prompt)
+        attempt.output_file = self._write_text(f"outputs/{name}.txt", raw)
+        call.answer_file = attempt.output_file
         if answer.strip() and raw.strip() != answer.strip():
-            call.answer_file = self._write(f"outputs/{name}.answer.txt", to_bytes(answer))
+            call.answer_file = self._write_text(f"outputs/{name}.answer.txt", answer)
         failure = attempt.failure or reply.failure
-        if errors := reply.stderr or (failure and f"{failure.cause}: {failure.message}\n"):
-            attempt.stderr_file = self._write(f"errors/{name}.txt", to_bytes(self._mask(errors)))
+        errors = reply.stderr
+        if failure and not errors:
+            errors = f"{failure.cause}: {failure.message}\n"
+        if errors:
+            attempt.stderr_file = self._write_text(f"errors/{name}.txt", self._mask(errors))
         if not earlier:
-            call.prompt, call.prompt_file = self._preview(prompt), attempt.prompt_file
+            call.prompt = self._preview(prompt)
+            call.prompt_file = attempt.prompt_file
         call.answer = self._preview(answer)
         self.event(
             "attempt",
@@ -122,38 +152,42 @@ class RunFolder:
         )
 
     def save_replay(self, item: ItemRecord, call: CallRecord, prompt: str, answer: str) -> None:
+        """Save the prompt and answer of a replayed call, and name the files in its record."""
         name = self._name(call.number, item)
-        prompt, answer = self._mask(prompt), self._mask(answer)
-        call.prompt_file = self._write(f"prompts/{name}.txt", to_bytes(prompt))
-        call.answer_file = self._write(f"outputs/{name}.txt", to_bytes(answer))
-        call.prompt, call.answer = self._preview(prompt), self._preview(answer)
+        prompt = self._mask(prompt)
+        answer = self._mask(answer)
+        call.prompt_file = self._write_text(f"prompts/{name}.txt", prompt)
+        call.answer_file = self._write_text(f"outputs/{name}.txt", answer)
+        call.prompt = self._preview(prompt)
+        call.answer = self._preview(answer)
         self.event("replay", item=item.name, call=call.number, role=call.role, saved=call.saved)
 
     def save_command(
         self, item: ItemRecord, command: CommandRecord, stdout: str, stderr: str
     ) -> None:
+        """Save a command's output in shell/, and name the file in its record."""
         ending = "timed out" if command.exit_code is None else f"exit code {command.exit_code}"
         line = command_line([self._mask(word) for word in command.argv])
         text = f"$ {line}\n{ending}\n\n--- stdout\n{stdout}\n--- stderr\n{stderr}"
-        name = self._name(next(self._commands), item)
-        command.output_file = self._write(f"shell/{name}.txt", to_bytes(self._mask(text)))
+        name = self._name(next(self._command_numbers), item)
+        command.output_file = self._write_text(f"shell/{name}.txt", self._mask(text))
         self.event("command", item=item.name, command=command)
 
     def save_patch(self, item: ItemRecord, patch: bytes) -> str:
-        """Returns "" when it could not be written."""
+        """Save a patch. Return its path from this folder, or "" if it could not be written."""
         name = f"{_slug(self._mask(item.name))}-{digest(item.name, patch)[:10]}.patch"
-        try:
-            file = write_patch(self.path, name, patch, self._mask) if self._usable else ""
-        except OSError as error:
-            self._failed(error)
-            file = ""
-        self.event("patch", item=item.name, file=file or None)
-        return file
+        file = None
+        if self._usable:
+            try:
+                file = write_patch(self.path, name, patch, self._mask)
+            except OSError as error:
+                self._failed(error)
+        self.event("patch", item=item.name, file=file)
+        return file or ""
 
     def save_artifact(self, item: ItemRecord, name: str, data: bytes) -> str:
-        """Returns "" when it could not be written."""
-        text = self._mask(data.decode("utf-8", "surrogateescape"))
-        data = text.encode("utf-8", "surrogateescape")
+        """Save a step's file. Return its path from this folder, or "" if that failed."""
+        data = EXACT_BYTES.encode(self._mask(EXACT_BYTES.decode(data)))
         folder = f"artifacts/{_slug(self._mask(item.name))}-{digest(item.name, name, data)[:10]}"
         if self._usable:
             with contextlib.suppress(OSError):  # The write then fails, and says why.
@@ -161,12 +195,13 @@ class RunFolder:
         return self._write(f"{folder}/{_slug(self._mask(name))}", data) or ""
 
     def prune_history(self) -> None:
-        """Slow after large runs, and safe to call from another thread."""
+        """Delete the oldest runs. This can be slow, and is safe to call from another thread."""
         if self._usable:
             with contextlib.suppress(OSError):  # also when there is no history
                 history.prune(self.path)
 
     def heartbeat(self) -> None:
+        """Refresh status.json, if it is time to."""
         if self.overview is None and self._refresh.is_due():
             with self._refresh.timing():
                 self._write_status()
@@ -175,26 +210,12 @@ class RunFolder:
         """Write every report, and free the folder. `Run.ended` is set here if it is not yet."""
         run = self._run
         run.ended = run.ended or time.time()
-        shown = masked_header(run, self._mask)
-
-        def items_json() -> Iterator[bytes]:
-            yield b'{"version":%d,"items":[' % FORMAT_VERSION
-            for index, item in enumerate(run.items.values()):
-                masked, text = without_secrets(item, self._mask)
-                shown.items[masked.name] = masked
-                yield (b",\n" if index else b"\n") + text.encode("ascii")
-            yield b"\n]}\n"
-
         try:
-            # One pass serves both the file and the masking, and goes on if the file cannot.
-            chunks = items_json()
-            self._replace("items.json", lambda: chunks)
-            for _ in chunks:
-                pass
-            overview = self.overview = Overview(shown)
-            totals, findings = overview.totals, overview.findings
+            overview = Overview(self._write_items())
+            self.overview = overview
+            totals = overview.totals
             self.event("finish", verdict=totals.verdict, exit_code=run.exit_code)
-            self._replace("run.json", lambda: [self._run_json(shown, totals, findings)])
+            self._replace("run.json", lambda: [_run_json(overview.run, totals, overview.findings)])
             self._replace("report.md", lambda: [render_markdown(overview)])
             self._replace("report.sarif", lambda: [render_sarif(overview)])
             self._replace("gl-code-quality-report.json", lambda: [render_code_quality(overview)])
@@ -202,26 +223,61 @@ class RunFolder:
             self._write_job_summary(overview)
             self._write_status(totals)
         finally:
-            for held in (self._events, self._lock):
-                if held is not None:
-                    held.close()
-            self._events = self._lock = None
-            self._usable = False
+            self._close()
 
     def wrote(self, report: str) -> bool:
-        """Whether this run wrote that report. A file of that name may be an earlier run's."""
+        """Return whether this run wrote that report. A file of that name may be older."""
         return report in self._written
+
+    def _write_items(self) -> Run:
+        """Write items.json, and return the masked copy of the run that the same pass makes."""
+        masked_run = masked_header(self._run, self._mask)
+
+        def items_json() -> Iterator[bytes]:
+            yield b'{"version":%d,"items":[' % FORMAT_VERSION
+            separator = b"\n"
+            for item in self._run.items.values():
+                masked, text = without_secrets(item, self._mask)
+                masked_run.items[masked.name] = masked
+                yield separator + text.encode("ascii")
+                separator = b",\n"
+            yield b"\n]}\n"
+
+        chunks = items_json()
+        self._replace("items.json", lambda: chunks)
+        # If the file could not be written, the summary still needs the rest of the items.
+        for _ in chunks:
+            pass
+        return masked_run
+
+    def _close(self) -> None:
+        self._usable = False
+        if self._events is not None:
+            self._events.close()
+            self._events = None
+        if self._lock is not None:
+            self._lock.close()
+            self._lock = None
 
     def _name(self, number: int, item: ItemRecord) -> str:
         return f"{number:04}-{_slug(self._mask(item.name))}"
 
     def _preview(self, text: str) -> str:
-        """The start of a text. Previews stay in memory, so they shrink as a run grows."""
-        limit = 6000 if self._previewed < 3e6 else 300 if self._previewed < 1e7 else 60
-        self._previewed += min(len(text), limit)
+        """Return the start of a text. Previews stay in memory, so they shrink as a run grows."""
+        if self._preview_characters < 3_000_000:
+            limit = 6000
+        elif self._preview_characters < 10_000_000:
+            limit = 300
+        else:
+            limit = 60
+        self._preview_characters += min(len(text), limit)
         return clip(text, limit)
 
+    def _write_text(self, name: str, text: str) -> str | None:
+        return self._write(name, READABLE.encode(text))
+
     def _write(self, name: str, data: bytes) -> str | None:
+        """Write a file and return its name, or None if it could not be written."""
         if not self._usable:
             return None
         try:
@@ -234,6 +290,7 @@ class RunFolder:
         return name
 
     def _replace(self, name: str, render: Callable[[], Iterable[bytes]]) -> None:
+        """Write a file that others may be reading. Nothing is rendered for an unusable folder."""
         if self._usable:
             try:
                 replace_file(self.path / name, render())
@@ -248,16 +305,8 @@ class RunFolder:
 
     def _write_status(self, totals: Totals | None = None) -> None:
         status = status_of(self._run, self._mask, totals) | {"pid": os.getpid()}
-        status = without_secrets(status, self._mask)[0]
-        self._replace("status.json", lambda: [to_bytes(to_readable_json(status))])
-
-    @staticmethod
-    def _run_json(run: Run, totals: Totals, findings: Iterable[object]) -> bytes:
-        fields = {name: getattr(run, name) for name in run.__dataclass_fields__ if name != "items"}
-        outcome = {"verdict": totals.verdict, "complete": totals.complete}
-        steps = {name: counts_of(tally) for name, tally in totals.steps.items()}
-        counts = {"totals": counts_of(totals.whole), "coverage": steps, "findings": list(findings)}
-        return to_bytes(to_readable_json({"version": FORMAT_VERSION} | outcome | fields | counts))
+        status, _ = without_secrets(status, self._mask)
+        self._replace("status.json", lambda: [READABLE.encode(to_readable_json(status))])
 
     def _write_job_summary(self, overview: Overview) -> None:
         if not (path := os.environ.get("GITHUB_STEP_SUMMARY")):
@@ -265,7 +314,9 @@ class RunFolder:
         try:
             with Path(path).open("ab") as summary:
                 room = min(JOB_SUMMARY_BYTES, GITHUB_SUMMARY_LIMIT - summary.tell() - 1)
-                if room > 1000:
-                    summary.write(b"\n" * bool(summary.tell()) + render_markdown(overview, room))
+                if room <= 1000:
+                    return
+                separator = b"\n" if summary.tell() else b""
+                summary.write(separator + render_markdown(overview, room))
         except OSError as error:
             self.problem = self.problem or f"The job summary could not be written: {error}"

@@ -1,4 +1,4 @@
-"""Which folder a run gets, who holds it, and what is kept of earlier runs."""
+"""The run folders of a project: the lock on a live one, and the history of earlier ones."""
 
 from __future__ import annotations
 
@@ -21,32 +21,41 @@ KEPT_PATCH_BYTES = 200_000_000
 _ARCHIVED = re.compile(r"(\d{6,})-\d{8}-\d{6}")
 
 
+def _lock_file(folder: Path) -> Path:
+    return folder.parent / ".locks" / folder.name
+
+
+def _history_of(folder: Path) -> Path:
+    return folder.parent / HISTORY / folder.name
+
+
 def _connect(folder: Path, timeout: float) -> sqlite3.Connection:
     # An empty database serves as the lock. SQLite's lock is portable, ends with its process, is
     # not inherited by forked workers, and also holds between two runs in one process.
-    lock = folder.parent / ".locks" / folder.name
+    lock = _lock_file(folder)
     return sqlite3.connect(lock, timeout=timeout, isolation_level=None, check_same_thread=False)
 
 
 def is_live(folder: Path) -> bool:
-    if not (folder.parent / ".locks" / folder.name).is_file():
+    """Return whether a run holds the lock on this folder."""
+    if not _lock_file(folder).is_file():
         return False
     try:
-        with contextlib.closing(_connect(folder, timeout=0)) as probe:
-            probe.execute("PRAGMA schema_version")
+        with contextlib.closing(_connect(folder, timeout=0)) as lock:
+            lock.execute("PRAGMA schema_version")
     except sqlite3.Error as error:
         return error.sqlite_errorcode == sqlite3.SQLITE_BUSY
     return False
 
 
 def claim(runs: Path, stem: str) -> tuple[Path, sqlite3.Connection]:
-    """`runs/<stem>`, or `<stem>.2` and so on while that is live. Closing the lock frees it."""
+    """Lock `runs/<stem>`, or `<stem>.2` and so on if it is live. Closing the lock frees it."""
     (runs / ".locks").mkdir(parents=True, exist_ok=True)
     hide_from_git(runs)
     numbers = itertools.count(2)
     folder = runs / stem
     while True:
-        # The wait outlasts a probe by `is_live`.
+        # The wait outlasts a look by `is_live`.
         lock = _connect(folder, timeout=0.1)
         try:
             lock.execute("PRAGMA journal_mode = OFF")
@@ -60,51 +69,56 @@ def claim(runs: Path, stem: str) -> tuple[Path, sqlite3.Connection]:
             return folder, lock
 
 
-def earlier_runs(shelf: Path) -> list[tuple[int, Path]]:
-    """The numbered runs in one folder of the history, oldest first."""
-    names = (_ARCHIVED.fullmatch(path.name) for path in shelf.iterdir())
-    return sorted((int(name[1]), shelf / name[0]) for name in names if name)
+def _archived_runs(history: Path) -> list[tuple[int, Path]]:
+    """Return the runs in one workflow's history with their numbers, oldest first."""
+    names = (_ARCHIVED.fullmatch(path.name) for path in history.iterdir())
+    return sorted((int(name[1]), history / name[0]) for name in names if name)
 
 
 def archive(folder: Path) -> None:
     """Move the run in `folder`, which the caller has claimed, to the history."""
     if not folder.exists():
         return
-    shelf = folder.parent / HISTORY / folder.name
-    shelf.mkdir(parents=True, exist_ok=True)
-    earlier = earlier_runs(shelf)
-    number = earlier[-1][0] + 1 if earlier else 1
+    history = _history_of(folder)
+    history.mkdir(parents=True, exist_ok=True)
+    number = 1 + max((number for number, _ in _archived_runs(history)), default=0)
     ended = time.strftime("%Y%m%d-%H%M%S", time.localtime(folder.stat().st_mtime))
-    folder.rename(shelf / f"{number:06}-{ended}")
+    folder.rename(history / f"{number:06}-{ended}")
 
 
 def prune(folder: Path) -> None:
     """Delete all but the latest runs in the history of `folder`, which the caller has claimed."""
-    shelf = folder.parent / HISTORY / folder.name
-    for _, old in earlier_runs(shelf)[:-KEPT_RUNS]:
+    history = _history_of(folder)
+    for _, old in _archived_runs(history)[:-KEPT_RUNS]:
         # A run whose patches cannot be rescued stays, and is tried again next time.
         with contextlib.suppress(OSError):
             if not old.is_symlink():
-                _rescue_patches(old, shelf / "patches")
+                _rescue_patches(old, history / "patches")
                 shutil.rmtree(old)
 
 
 def _rescue_patches(old: Path, rescued: Path) -> None:
+    """Move the patches that never landed out of a run that is about to be deleted."""
     patches = set(old.glob("diffs/*.patch"))
-    if not patches:
-        return
-    # A killed run has no items.json, and then any of its patches may be the only copy.
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-        items = json.loads((old / "items.json").read_bytes())["items"]
-        edits = [item["edit"] for item in items if item["edit"]]
-        patches -= {old / (e["patch_file"] or "") for e in edits if e["state"] in LANDED}
+    if patches:
+        patches -= _landed_patches(old)
     if not patches:
         return
     rescued.mkdir(exist_ok=True)
-    for patch in patches:
-        patch.replace(rescued / patch.name)
+    just_moved = {patch.replace(rescued / patch.name) for patch in patches}
     size = 0
     for patch in sorted(rescued.glob("*.patch"), key=lambda path: -path.stat().st_mtime):
         size += patch.stat().st_size
-        if size > KEPT_PATCH_BYTES and old / "diffs" / patch.name not in patches:
+        if size > KEPT_PATCH_BYTES and patch not in just_moved:
             patch.unlink()
+
+
+def _landed_patches(old: Path) -> set[Path]:
+    try:
+        items = json.loads((old / "items.json").read_bytes())["items"]
+        edits = [item["edit"] for item in items if item["edit"]]
+        landed = [edit["patch_file"] for edit in edits if edit["state"] in LANDED]
+        return {old / file for file in landed if file}
+    except (OSError, ValueError, KeyError, TypeError):
+        # A killed run has no items.json, and then any of its patches may be the only copy.
+        return set()

@@ -7,6 +7,8 @@ from itertools import chain
 from urllib.parse import quote
 
 from pytest_dynworkflow.model.run import ItemRecord, Section
+from pytest_dynworkflow.model.text import READABLE
+from pytest_dynworkflow.reports.findings import FATES, TracedFinding, location_of
 from pytest_dynworkflow.reports.markup import (
     block,
     code,
@@ -16,8 +18,7 @@ from pytest_dynworkflow.reports.markup import (
     with_code_spans,
 )
 from pytest_dynworkflow.reports.overview import Overview
-from pytest_dynworkflow.reports.text import command_line, to_bytes
-from pytest_dynworkflow.reports.trails import FATES, Trail, location_of
+from pytest_dynworkflow.reports.text import command_line
 
 REPORT_BYTES = 2_000_000
 LISTED = 50
@@ -27,12 +28,13 @@ TABLE_ROWS = 1000
 
 
 def render_markdown(overview: Overview, limit: int = REPORT_BYTES) -> bytes:
-    """At most `limit` bytes, cut between blocks. What matters most comes first."""
+    """Return the report in at most `limit` bytes. What matters most comes first."""
     ending = b"*Cut here for size. The run folder's `run.json` and `items.json` hold everything.*\n"
-    parts = (_opening, _failures, _findings, _sections, _about)
-    chunks, size = [], len(ending)
+    parts = (_opening, _failures, _findings, _metrics, _sections, _rejected, _spend, _about)
+    chunks = []
+    size = len(ending)
     for text in chain.from_iterable(part(overview) for part in parts):
-        chunk = to_bytes(f"{text}\n\n")
+        chunk = READABLE.encode(f"{text}\n\n")
         size += len(chunk)
         if size > limit:
             chunks.append(ending)
@@ -43,16 +45,25 @@ def render_markdown(overview: Overview, limit: int = REPORT_BYTES) -> bytes:
 
 def _table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     width = len(columns)
-    lines = [
-        "| " + " | ".join(inline(cell) for cell in [*row, *[""] * width][:width]) + " |"
-        for row in (columns, *rows)
-    ]
-    return "\n".join([lines[0], "|" + "---|" * width, *lines[1:]])
+    lines = [_table_row(columns), "|" + "---|" * width]
+    lines += [_table_row(_padded(row, width)) for row in rows]
+    return "\n".join(lines)
 
 
-def _bullets(entries: Sequence[str], total: int) -> str:
-    lines = [*entries, *([f"and {total - len(entries):,} more"] if total > len(entries) else [])]
-    return "\n".join(f"- {line}" for line in lines)
+def _table_row(cells: Sequence[str]) -> str:
+    return "| " + " | ".join(inline(cell) for cell in cells) + " |"
+
+
+def _padded(cells: Sequence[str], width: int) -> list[str]:
+    return list(cells) + [""] * (width - len(cells))
+
+
+def _bullets(entries: Sequence[str], total: int = 0) -> str:
+    """Return a list, which says how many are left out if `total` is more than it shows."""
+    lines = [f"- {entry}" for entry in entries]
+    if total > len(entries):
+        lines.append(f"- and {total - len(entries):,} more")
+    return "\n".join(lines)
 
 
 def _reasons(items: Sequence[ItemRecord]) -> str:
@@ -66,7 +77,7 @@ def _opening(overview: Overview) -> Iterator[str]:
     yield f"**{inline(headline[0].upper() + headline[1:])}** in {overview.elapsed}"
     yield "## Coverage"
     lines = [*overview.coverage, overview.totals.whole.spending, *overview.agents]
-    yield "\n".join(f"- {inline(line, 600)}" for line in lines)
+    yield _bullets([inline(line, 600) for line in lines])
     for note in overview.notes:
         text = inline(note.text, 1000)
         yield f"**{text}**" if note.warning else text
@@ -87,14 +98,15 @@ def _failures(overview: Overview) -> Iterator[str]:
 
 
 def _findings(overview: Overview) -> Iterator[str]:
-    if not (line := overview.findings_line):
+    line = overview.findings_line
+    if line is None:
         return
     yield "## Findings"
     yield inline(line[0].upper() + line[1:] + ".")
-    new = [trail for trail in overview.trails if trail.fate == "new"]
-    severity = ""
-    for number, trail in enumerate(new):
-        finding = trail.finding
+    new = [traced for traced in overview.traced if traced.fate == "new"]
+    severity = None
+    for number, traced in enumerate(new):
+        finding = traced.finding
         if finding.severity != severity:
             severity = finding.severity
             yield f"### {severity.capitalize()}"
@@ -108,36 +120,45 @@ def _findings(overview: Overview) -> Iterator[str]:
         if finding.suggestion:
             yield "**Suggestion**\n\n" + prose(finding.suggestion, 3000)
     for fate, title in FATES.items():
-        if trails := [trail for trail in overview.trails if trail.fate == fate]:
+        if with_fate := [traced for traced in overview.traced if traced.fate == fate]:
             yield f"### {title.capitalize()}"
-            yield _bullets([_settled(trail) for trail in trails[:LISTED]], len(trails))
+            yield _bullets([_settled(traced) for traced in with_fate[:LISTED]], len(with_fate))
 
 
-def _settled(trail: Trail) -> str:
-    finding = trail.finding
+def _settled(traced: TracedFinding) -> str:
+    finding = traced.finding
     text = f"{code(location_of(finding))} {inline(finding.title)} ({finding.severity})"
-    reason = "" if trail.fate == "accepted" else trail.items[-1].reason
-    return f"{text}: {inline(reason)}" if reason else text
+    reason = traced.items[-1].reason
+    if reason and traced.fate != "accepted":
+        text += f": {inline(reason)}"
+    return text
 
 
-def _sections(overview: Overview) -> Iterator[str]:
-    items = overview.run.items.values()
+def _metrics(overview: Overview) -> Iterator[str]:
     metrics = [
         [_label(item), section.title, f"{section.value:,.10g} {section.text}"]
-        for item in items
+        for item in overview.run.items.values()
         for section in item.sections
         if section.kind == "metric" and section.value is not None
     ]
     if metrics:
         yield "## Metrics"
         yield from _long_table(["Item", "Metric", "Value"], metrics)
-    for item in items:
+
+
+def _sections(overview: Overview) -> Iterator[str]:
+    for item in overview.run.items.values():
         shown = [s for s in item.sections if s.kind in ("table", "markdown", "file")]
         if shown:
             yield f"## {inline(_label(item))}"
         for section in shown:
             yield from _section(section)
-    settled = {trail.items[-1].name for trail in overview.trails if trail.fate == "refuted"}
+
+
+def _rejected(overview: Overview) -> Iterator[str]:
+    """List the rejected items, but for those that are listed as a refuted finding."""
+    items = overview.run.items.values()
+    settled = {traced.items[-1].name for traced in overview.traced if traced.fate == "refuted"}
     if rejected := [i for i in items if i.status == "rejected" and i.name not in settled]:
         yield "## Rejected"
         yield _reasons(rejected)
@@ -146,7 +167,9 @@ def _sections(overview: Overview) -> Iterator[str]:
 def _label(item: ItemRecord) -> str:
     if item.missing:
         return f"{item.name} (partial)"
-    return item.name if item.status == "passed" else f"{item.name} ({item.status})"
+    if item.status != "passed":
+        return f"{item.name} ({item.status})"
+    return item.name
 
 
 def _long_table(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:
@@ -157,7 +180,7 @@ def _long_table(columns: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterat
 
 def _section(section: Section) -> Iterator[str]:
     if section.kind == "file":
-        link = quote(section.text, errors="replace")
+        link = quote(section.text, errors=READABLE.errors)
         yield f"[{inline(section.title or section.text)}]({link})"
         return
     if section.title:
@@ -165,22 +188,25 @@ def _section(section: Section) -> Iterator[str]:
     if section.kind == "markdown":
         yield safe_markdown(section.text, 100_000)
     elif width := max([len(section.columns), *map(len, section.rows)]):
-        yield from _long_table([*section.columns, *[""] * width][:width], section.rows)
+        yield from _long_table(_padded(section.columns, width), section.rows)
+
+
+def _spend(overview: Overview) -> Iterator[str]:
+    rows = []
+    for name, tally in overview.totals.steps.items():
+        if tally.calls or tally.replayed:
+            saved = str(tally.saved) if tally.replayed else ""
+            rows.append([name, f"{tally.calls:,}", str(tally.spent), f"{tally.replayed:,}", saved])
+    if rows:
+        yield "## Spend"
+        yield _table(["Step", "Calls", "Spent", "Replayed", "Saved"], rows)
 
 
 def _about(overview: Overview) -> Iterator[str]:
-    run, steps = overview.run, overview.totals.steps
-    if overview.totals.whole.calls or overview.totals.whole.replayed:
-        yield "## Spend"
-        rows = [
-            [name, f"{t.calls:,}", str(t.spent), f"{t.replayed:,}", str(t.saved) * bool(t.replayed)]
-            for name, t in steps.items()
-            if t.calls or t.replayed
-        ]
-        yield _table(["Step", "Calls", "Spent", "Replayed", "Saved"], rows)
+    run = overview.run
     yield "## Run"
     facts = [f"Id: {code(run.id)}", f"Command: {code(command_line(run.command), 2000)}"]
     if run.commit:
         facts.append(f"Commit: {code(run.commit)}")
     facts += [f"Parameter {code(f'{name}={value}')}" for name, value in run.params.items()]
-    yield _bullets(facts, 0)
+    yield _bullets(facts)

@@ -10,6 +10,7 @@ from pytest_dynworkflow.reports.text import clip, clip_middle, one_line, printab
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
+    from markdown_it.token import Token
 
 # Only what would take effect is escaped: people also read `review[a_b.py]` and `$0.42` unrendered.
 _SPECIAL = re.compile(
@@ -20,27 +21,34 @@ _END = "end-of-section"
 
 
 def inline(text: str, limit: int = 300) -> str:
-    """Plain text on one line, also fit for a table cell."""
-    return _SPECIAL.sub(r"\\\g<0>", one_line(text, limit)).replace("<", "&lt;")
+    """Return plain text on one line, which is also fit for a table cell."""
+    return _escaped(one_line(text, limit))
+
+
+def _escaped(text: str) -> str:
+    return _SPECIAL.sub(r"\\\g<0>", text).replace("<", "&lt;")
 
 
 def code(text: str, limit: int = 300) -> str:
-    """A code span, outside tables."""
+    """Return a code span, for use outside tables."""
     text = one_line(text, limit)
+    if not text:
+        return ""
     if "`" not in text:
-        return f"`{text}`" if text else ""
+        return f"`{text}`"
     ticks = "`" * (_longest_ticks(text) + 1)
     return f"{ticks} {text} {ticks}"
 
 
 def block(text: str, limit: int) -> str:
+    """Return a fenced code block that the text cannot close."""
     text = printable(clip_middle(text, limit)).strip("\n")
     fence = "`" * max(3, _longest_ticks(text) + 1)
     return f"{fence}\n{text}\n{fence}"
 
 
 def prose(text: str, limit: int) -> str:
-    """An agent's paragraphs as plain text. What it fenced stays a code block."""
+    """Return an agent's paragraphs as plain text. What it fenced stays a code block."""
     parts = re.split(r"^ *```.*$", clip(text, limit), flags=re.MULTILINE)
     paragraphs = []
     for index, part in enumerate(parts):
@@ -54,13 +62,16 @@ def prose(text: str, limit: int) -> str:
 
 
 def with_code_spans(text: str, limit: int) -> str:
-    """Like `inline`, but `name` stays code. Not for table cells."""
+    """Return plain text on one line, in which `name` stays code. Not for table cells."""
     # Only spans with nothing that any renderer could take for a tag or an image stay spans.
     parts = re.split(r"(?<!`)`([^`<\n!]+)`(?!`)", one_line(text, limit))
-    return "".join(
-        f"`{part}`" if index % 2 else _SPECIAL.sub(r"\\\g<0>", part).replace("<", "&lt;")
-        for index, part in enumerate(parts)
-    )
+    pieces = []
+    for index, part in enumerate(parts):
+        if index % 2:
+            pieces.append(f"`{part}`")
+        else:
+            pieces.append(_escaped(part))
+    return "".join(pieces)
 
 
 def _longest_ticks(text: str) -> int:
@@ -72,54 +83,61 @@ def _parser(*, html: bool) -> MarkdownIt:
     from markdown_it import MarkdownIt
 
     parser = MarkdownIt("commonmark", {"html": html}).enable(["table", "strikethrough"])
-    return parser if html else parser.disable("image")
+    if not html:
+        parser.disable("image")
+    return parser
 
 
-def _unsafe_lines(text: str) -> set[int] | None:
-    """The lines that hold a tag or an image. None when a block is open at the end."""
-    tokens = _parser(html=True).parse(f"{text}\n\n# {_END}")
-    lines: set[int] = set()
-    for token in tokens:
+def _is_tag_or_image(token: Token) -> bool:
+    if token.type == "text":
         # `![x]` becomes an image as soon as another section defines `[x]`.
-        if token.map and any(
-            part.type in ("html_block", "html_inline", "image")
-            or (part.type == "text" and "![" in part.content)
-            for part in (token, *(token.children or ()))
-        ):
-            lines.update(range(*token.map))
+        return "![" in token.content
+    return token.type in ("html_block", "html_inline", "image")
+
+
+def _unsafe_lines(lines: list[str], tokens: list[Token]) -> list[int]:
+    """Return the indexes of the lines that hold a tag or an image."""
+    unsafe: set[int] = set()
+    parsed: set[int] = set()
+    for token in tokens:
+        if not token.map:
+            continue
+        if any(map(_is_tag_or_image, [token, *(token.children or [])])):
+            unsafe.update(range(*token.map))
+        if not token.nesting:
+            parsed.update(range(*token.map))
     # A link definition leaves no token, but GitHub reads `[^1]: ...` as a footnote and renders it.
-    parsed = {
-        number
-        for token in tokens
-        if token.map and not token.nesting
-        for number in range(*token.map)
-    }
-    for number, line in enumerate(text.split("\n")):
-        if number not in parsed and _TAG_OR_IMAGE.search(line):
-            lines.add(number)
-    closed = len(tokens) > 1 and tokens[-2].content == _END
-    return lines if lines or closed else None
+    for index, line in enumerate(lines):
+        if index not in parsed and _TAG_OR_IMAGE.search(line):
+            unsafe.add(index)
+    return [index for index in unsafe if index < len(lines)]
+
+
+def _as_text(tag_or_image: re.Match[str]) -> str:
+    return "&lt;" if tag_or_image[1] == "<" else "! ["
 
 
 def safe_markdown(text: str, limit: int) -> str:
-    """A step's Markdown with its formatting, but with tags and images as text."""
+    """Return a step's Markdown with its formatting, but with tags and images as text."""
     text = printable(clip(text, limit))
     if not any(mark in text for mark in ("<", "![", "```", "~~~")):
         return text
     lines = text.split("\n")
+    # One repair can uncover the need for another. What is still unsafe after a few is fenced.
     for _ in range(3):
-        unsafe = _unsafe_lines("\n".join(lines))
-        if unsafe is None:
-            lines.append("```")
-        elif not unsafe:
+        # A block that is left open swallows the heading that follows it.
+        tokens = _parser(html=True).parse("\n".join([*lines, "", f"# {_END}"]))
+        is_closed = len(tokens) > 1 and tokens[-2].content == _END
+        if unsafe := _unsafe_lines(lines, tokens):
+            for index in unsafe:
+                lines[index] = _TAG_OR_IMAGE.sub(_as_text, lines[index])
+        elif is_closed:
             return "\n".join(lines)
         else:
-            for number in unsafe.intersection(range(len(lines))):
-                lines[number] = _TAG_OR_IMAGE.sub(
-                    lambda found: "&lt;" if found[1] == "<" else "! [", lines[number]
-                )
+            lines.append("```")
     return block(text, 2 * limit)
 
 
 def markdown_as_html(text: str, limit: int) -> str:
+    """Render a step's Markdown, with tags and images as text."""
     return str(_parser(html=False).render(printable(clip(text, limit))))

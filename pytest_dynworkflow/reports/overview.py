@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 
 from pytest_dynworkflow.model.edits import LANDED
 from pytest_dynworkflow.model.run import SEVERITIES, ItemRecord, Run
+from pytest_dynworkflow.reports.findings import FATES, reports_findings, trace_findings
 from pytest_dynworkflow.reports.patches import UNMASKED
 from pytest_dynworkflow.reports.text import command_line, counted, duration, one_line
 from pytest_dynworkflow.reports.totals import describe_agent, totals_of
-from pytest_dynworkflow.reports.trails import FATES, reports_findings, trails_of
 
 # No report lists more than this under one note; items.json has them all.
 NOTE_ENTRIES = 200
@@ -23,7 +23,7 @@ _CAUSES = {
 
 
 @dataclass(slots=True)
-class Note:
+class ReportNote:
     """A fact about the run that its reader should know, with examples."""
 
     text: str
@@ -39,34 +39,53 @@ class Note:
 
 
 def _commonest(values: Iterable[str], limit: int = 4) -> str:
+    """List the most frequent values with their counts, as in `binary (3), too large (1)`."""
     counts = Counter(values)
     ordered = sorted(counts.items(), key=lambda pair: (-pair[1], pair[0]))
-    text = ", ".join(f"{one_line(value, 80)} ({count:,})" for value, count in ordered[:limit])
-    return text + (f", and {len(counts) - limit:,} more" if len(counts) > limit else "")
+    parts = [f"{one_line(value, 80)} ({count:,})" for value, count in ordered[:limit]]
+    if len(counts) > limit:
+        parts.append(f"and {len(counts) - limit:,} more")
+    return ", ".join(parts)
+
+
+def _failures_by_cause(run: Run) -> list[tuple[str, list[ItemRecord]]]:
+    """Return the failed items in groups, each with its heading, the largest group first."""
+    by_cause: dict[str, list[ItemRecord]] = defaultdict(list)
+    for item in run.items.values():
+        if item.status == "failed":
+            by_cause[item.cause or "error"].append(item)
+    groups = []
+    for cause, items in sorted(by_cause.items(), key=lambda pair: (-len(pair[1]), pair[0])):
+        wording = _CAUSES.get(cause, f"an agent error: {cause}")
+        groups.append((f"{len(items):,} failed on {wording}", items))
+    return groups
 
 
 class Overview:
-    """Made from a run whose secrets are already masked."""
+    """The facts and wordings of a finished run, whose secrets are already masked."""
 
     def __init__(self, run: Run) -> None:
         self.run = run
         self.totals = totals_of(run)
-        self.trails = trails_of(run)
-        self.findings = [t.finding for t in self.trails if t.fate in ("new", "accepted")]
-        by_cause: dict[str, list[ItemRecord]] = defaultdict(list)
-        for item in run.items.values():
-            if item.status == "failed":
-                by_cause[item.cause or "error"].append(item)
-        self.failures = [
-            (f"{len(items):,} failed on {_CAUSES.get(cause, f'an agent error: {cause}')}", items)
-            for cause, items in sorted(by_cause.items(), key=lambda pair: (-len(pair[1]), pair[0]))
+        self.traced = trace_findings(run)
+        """Every finding, whatever became of it."""
+        self.findings = [
+            traced.finding for traced in self.traced if traced.fate in ("new", "accepted")
         ]
-        self.notes = [*self._gaps(), *self._edits(), *self._calls(), *self._setting()]
+        """The findings that a step reported."""
+        self.failures = _failures_by_cause(run)
+        self.notes = [
+            *self._coverage_notes(),
+            *self._edit_notes(),
+            *self._call_notes(),
+            *self._setup_notes(),
+        ]
 
     @property
     def headline(self) -> str:
-        """As in `failed, partial coverage: 21 of 36 items checked`."""
-        whole, verdict = self.totals.whole, self.totals.verdict
+        """The verdict, as in `failed, partial coverage: 21 of 36 items checked`."""
+        whole = self.totals.whole
+        verdict: str = self.totals.verdict
         if self.run.selection:
             verdict += " (selection only)"
         elif verdict in ("passed", "failed") and not self.totals.complete:
@@ -75,14 +94,17 @@ class Overview:
 
     @property
     def elapsed(self) -> str:
+        """How long the run took."""
         return duration((self.run.ended or self.run.started) - self.run.started)
 
     @property
     def coverage(self) -> list[str]:
+        """A line for each step, on what it checked."""
         return [f"{name}: {tally.coverage}" for name, tally in self.totals.steps.items()]
 
     @property
     def agents(self) -> list[str]:
+        """A line for each agent, with the roles that it played."""
         roles: dict[str, list[str]] = defaultdict(list)
         for role, agent in self.run.agents.items():
             roles[describe_agent(agent)].append(role)
@@ -90,86 +112,95 @@ class Overview:
 
     @property
     def findings_line(self) -> str | None:
-        """Empty for a workflow that does not deal in findings."""
-        if not self.trails and not reports_findings(self.run):
+        """The count of findings. None for a workflow that does not deal in findings."""
+        if not self.traced and not reports_findings(self.run):
             return None
-        fates = Counter(trail.fate for trail in self.trails)
+        fates = Counter(traced.fate for traced in self.traced)
         severities = Counter(f.severity for f in self.findings if not f.accepted)
         noun = "new finding" if fates["accepted"] else "finding"
         if fates["new"]:
             split = ", ".join(f"{severities[s]:,} {s}" for s in SEVERITIES if severities[s])
             text = f"{counted(fates['new'], noun)} ({split})"
+        elif self.totals.complete and not fates["unreported"]:
+            text = f"no {noun}s"
         else:
-            sure = self.totals.complete and not fates["unreported"]
-            text = f"no {noun}s" if sure else f"no {noun}s reported"
-        if not self.totals.complete:
-            text += " in this selection" if self.totals.all_checked else " from a partial run"
-        return "; ".join([text, *(f"{fates[f]:,} {w}" for f, w in FATES.items() if fates[f])])
+            text = f"no {noun}s reported"
+        if not self.totals.all_checked:
+            text += " from a partial run"
+        elif not self.totals.complete:
+            text += " in this selection"
+        for fate, wording in FATES.items():
+            if fates[fate]:
+                text += f"; {fates[fate]:,} {wording}"
+        return text
 
     def rerun(self, item: ItemRecord) -> str:
+        """Return the command that runs this item again."""
         target = f"{self.run.rerun_path or self.run.workflow}::{item.name}"
         return command_line(["pytest", target, *self.run.rerun_options])
 
     @property
-    def resume(self) -> str:
-        """The command that runs what failed or never finished. Empty when there is no such item."""
+    def resume(self) -> str | None:
+        """The command that runs what failed or never finished. None if there is no such item."""
         outcomes = self.totals.whole.outcomes
         if not outcomes["failed"] and self.totals.verdict != "stopped":
-            return ""
+            return None
         # The user's own command keeps their selection and workers. These would pay again.
         dropped = ("--wf-fresh", "--cache-clear", "--lf", "--last-failed")
         return command_line([*(word for word in self.run.command if word not in dropped), "--lf"])
 
-    def _gaps(self) -> Iterable[Note]:
+    def _coverage_notes(self) -> Iterable[ReportNote]:
         run = self.run
         if run.stopped:
-            yield Note(f"Stopped early: {run.stopped}", warning=True)
+            yield ReportNote(f"Stopped early: {run.stopped}", warning=True)
         if run.selection:
             text = f"Selection ({run.selection}): this run does not speak for the whole workflow."
-            yield Note(text, warning=True)
+            yield ReportNote(text, warning=True)
         for item in run.items.values():
             if item.missing:
                 text = f"{item.name} is partial: {counted(len(item.missing), 'input')} missing"
-                yield Note(text, item.missing, warning=True)
+                yield ReportNote(text, item.missing, warning=True)
         unfinished = ("not run", "pending", "running")
         if names := [item.name for item in run.items.values() if item.status in unfinished]:
-            yield Note(f"{counted(len(names), 'item')} not run", names, warning=True)
+            yield ReportNote(f"{counted(len(names), 'item')} not run", names, warning=True)
         if run.left_out:
             files = counted(len(run.left_out), "file")
             entries = [f"{file}: {reason}" for file, reason in run.left_out.items()]
-            yield Note(f"{files} left out: {_commonest(run.left_out.values())}", entries)
+            yield ReportNote(f"{files} left out: {_commonest(run.left_out.values())}", entries)
 
-    def _edits(self) -> Iterable[Note]:
+    def _edit_notes(self) -> Iterable[ReportNote]:
         edits = [(item, item.edit) for item in self.run.items.values() if item.edit]
         if landed := [edit for _, edit in edits if edit.state in LANDED]:
             files = sorted({file for edit in landed for file in edit.files})
             text = f"{counted(len(landed), 'edit')} applied to {counted(len(files), 'file')}"
             if earlier := sum(edit.state == "already applied" for edit in landed):
                 text += f" ({earlier:,} already applied)"
-            yield Note(text, files)
+            yield ReportNote(text, files)
         if kept := [(item, edit) for item, edit in edits if edit.state not in LANDED]:
             states = _commonest(edit.state for _, edit in kept)
             entries = [f"{item.name}: {edit.patch_file or 'not saved'}" for item, edit in kept]
-            yield Note(f"{counted(len(kept), 'edit')} not applied: {states}", entries, warning=True)
-        files = [edit.patch_file or "" for _, edit in edits]
+            yield ReportNote(
+                f"{counted(len(kept), 'edit')} not applied: {states}", entries, warning=True
+            )
+        files = [edit.patch_file for _, edit in edits if edit.patch_file]
         if apart := [file for file in files if file.startswith(UNMASKED)]:
             text = f"{counted(len(apart), 'edit')} with a secret: diffs/ has only a masked copy"
-            yield Note(text, apart, warning=True)
+            yield ReportNote(text, apart, warning=True)
 
-    def _calls(self) -> Iterable[Note]:
+    def _call_notes(self) -> Iterable[ReportNote]:
         calls = [(item, call) for item in self.run.items.values() for call in item.calls]
         if denied := [f"{item.name}: {tool}" for item, call in calls for tool in call.denied]:
-            yield Note(f"{counted(len(denied), 'tool use')} denied", denied, warning=True)
+            yield ReportNote(f"{counted(len(denied), 'tool use')} denied", denied, warning=True)
         reasons = [call.why for _, call in calls if call.attempts and call.why]
         if reasons and (self.totals.whole.replayed or set(reasons) != {"new item"}):
-            yield Note(f"Not replayed: {_commonest(reasons)}")
+            yield ReportNote(f"Not replayed: {_commonest(reasons)}")
         attempts = (attempt for _, call in calls for attempt in call.attempts[:-1])
         if causes := [attempt.failure.cause for attempt in attempts if attempt.failure]:
-            yield Note(f"Tried again after: {_commonest(causes)}")
+            yield ReportNote(f"Tried again after: {_commonest(causes)}")
 
-    def _setting(self) -> Iterable[Note]:
+    def _setup_notes(self) -> Iterable[ReportNote]:
         if names := sorted({agent.name for agent in self.run.agents.values() if agent.no_model}):
             text = f"{', '.join(names)}: no model is behind this agent's answers."
-            yield Note(text, warning=True)
+            yield ReportNote(text, warning=True)
         for notice in dict.fromkeys(self.run.notices):
-            yield Note(notice)
+            yield ReportNote(notice)

@@ -11,17 +11,25 @@ from pathlib import Path
 from typing import Any
 
 from pytest_dynworkflow.model.errors import WorkflowError
-from pytest_dynworkflow.model.run import CallRecord, ItemRecord, Section
+from pytest_dynworkflow.model.run import (
+    Attempt,
+    CallRecord,
+    CommandRecord,
+    EditRecord,
+    ItemRecord,
+    Section,
+)
 from pytest_dynworkflow.model.secrets import Mask
+from pytest_dynworkflow.model.text import READABLE
+from pytest_dynworkflow.reports.findings import FATES, TracedFinding
 from pytest_dynworkflow.reports.markup import markdown_as_html
 from pytest_dynworkflow.reports.overview import Overview
 from pytest_dynworkflow.reports.patches import without_binary_content
 from pytest_dynworkflow.reports.progress import counts_of
 from pytest_dynworkflow.reports.records import to_json
 from pytest_dynworkflow.reports.source import read_lines
-from pytest_dynworkflow.reports.text import clip, clip_middle, command_line, to_bytes
+from pytest_dynworkflow.reports.text import clip, clip_middle, command_line, join_present
 from pytest_dynworkflow.reports.totals import OUTCOMES, outcome_of, spend_of
-from pytest_dynworkflow.reports.trails import FATES
 
 ASSETS = Path(__file__).with_name("assets")
 SCRIPTS = ("dom.js", "items.js", "findings.js", "charts.js", "report.js")
@@ -32,47 +40,42 @@ FINDINGS_WITH_SOURCE = 3000
 CONTEXT_LINES = 4
 
 
-class _Allowance:
-    """Shares out characters: long texts are whole while there is room, and short afterwards."""
+class _CharacterBudget:
+    """A limit on the page's size: texts are whole while there is room, and short afterwards."""
 
     def __init__(self, characters: int) -> None:
         self.left = characters
 
     def take(self, text: str, limit: int) -> str:
-        text = clip_middle(text, limit if self.left > 0 else min(limit, 200))
+        """Return the text cut to `limit`, or shorter once the budget is spent, and count it."""
+        if self.left <= 0:
+            limit = min(limit, 200)
+        text = clip_middle(text, limit)
         self.left -= len(text)
         return text
 
 
-def _filled(**fields: object) -> dict[str, object]:
+def _without_empty(**fields: object) -> dict[str, object]:
+    """Return the fields that have a value. The script takes a missing key for an empty one."""
     return {name: value for name, value in fields.items() if value}
 
 
-class _Page:
+class _PageData:
+    """Builds the JSON that the page's script draws. The scripts in assets/ read its keys."""
+
     def __init__(self, overview: Overview, folder: Path, mask: Mask) -> None:
         self._overview = overview
         self._run = overview.run
         self._folder = folder
         self._mask = mask
-        self._texts = _Allowance(4_000_000)
-        self._diffs = _Allowance(3_000_000)
-        self._prose = _Allowance(400_000)
+        self._texts = _CharacterBudget(4_000_000)
+        self._diffs = _CharacterBudget(3_000_000)
+        self._prose = _CharacterBudget(400_000)
 
-    def data(self) -> dict[str, Any]:
-        overview, run = self._overview, self._run
-        order = {outcome: index for index, outcome in enumerate(OUTCOMES)}
-        items = sorted(run.items.values(), key=lambda item: order[outcome_of(item)])
-        if len(items) > PAGE_ITEMS:
-            items.sort(key=lambda item: item.status == "passed" and not item.sections)
+    def build(self) -> dict[str, Any]:
+        overview = self._overview
+        run = self._run
         docs = {step.name: clip(step.doc, 300) for step in run.steps}
-        facts = {
-            "Run": run.id,
-            "Command": command_line(run.command),
-            "Commit": run.commit,
-            "Workers": run.workers,
-            **{f"Parameter {name}": str(value) for name, value in run.params.items()},
-            **{f"Setting {name}": str(v) for name, v in run.settings.items() if v is not None},
-        }
         return {
             "workflow": run.workflow,
             "verdict": overview.totals.verdict,
@@ -94,60 +97,79 @@ class _Page:
                 {"title": title, "total": len(failed), "items": [i.name for i in failed[:5]]}
                 for title, failed in overview.failures
             ],
-            "resume": overview.resume,
+            "resume": overview.resume or "",
             "findingsLine": overview.findings_line or "",
             "fates": {"new": "reported"} | FATES,
-            "findingsTotal": len(overview.trails),
+            "findingsTotal": len(overview.traced),
             "findings": self._findings(),
-            "items": [self._item(item) for item in items[:PAGE_ITEMS]],
-            "facts": [[name, clip(str(value), 2000)] for name, value in facts.items() if value],
+            "items": [self._item(item) for item in self._shown_items()],
+            "facts": self._facts(),
         }
 
+    def _shown_items(self) -> list[ItemRecord]:
+        """Return the items, worst first. Of too many, those that passed with no report go."""
+        order = {outcome: index for index, outcome in enumerate(OUTCOMES)}
+        items = sorted(self._run.items.values(), key=lambda item: order[outcome_of(item)])
+        if len(items) > PAGE_ITEMS:
+            items.sort(key=lambda item: item.status == "passed" and not item.sections)
+        return items[:PAGE_ITEMS]
+
+    def _facts(self) -> list[list[str]]:
+        run = self._run
+        facts = {
+            "Run": run.id,
+            "Command": command_line(run.command),
+            "Commit": run.commit,
+            "Workers": run.workers,
+        }
+        for name, value in run.params.items():
+            facts[f"Parameter {name}"] = str(value)
+        for name, value in run.settings.items():
+            if value is not None:
+                facts[f"Setting {name}"] = str(value)
+        return [[name, clip(str(value), 2000)] for name, value in facts.items() if value]
+
     def _findings(self) -> list[dict[str, object]]:
-        take = _Allowance(3_000_000).take
-        trails = self._overview.trails[:PAGE_FINDINGS]
+        budget = _CharacterBudget(3_000_000)
+        shown = self._overview.traced[:PAGE_FINDINGS]
         rows = [
-            _filled(
-                severity=trail.finding.severity,
-                file=clip(trail.finding.file, 500),
-                line=trail.finding.line,
-                title=clip(trail.finding.title, 300),
-                description=take(trail.finding.description, 5000),
-                suggestion=take(trail.finding.suggestion, 5000),
-                fate=trail.fate,
-                way=[item.name for item in trail.items],
+            _without_empty(
+                severity=traced.finding.severity,
+                file=clip(traced.finding.file, 500),
+                line=traced.finding.line,
+                title=clip(traced.finding.title, 300),
+                description=budget.take(traced.finding.description, 5000),
+                suggestion=budget.take(traced.finding.suggestion, 5000),
+                fate=traced.fate,
+                way=[item.name for item in traced.items],
             )
-            for trail in trails
+            for traced in shown
         ]
-        by_file: dict[str, list[tuple[int, dict[str, object]]]] = defaultdict(list)
-        for trail, row in zip(trails[:FINDINGS_WITH_SOURCE], rows, strict=False):
-            if trail.finding.line:
-                by_file[trail.finding.file].append((trail.finding.line, row))
-        for file in self._project_files().intersection(by_file) if by_file else ():
-            lines = read_lines(Path(self._run.root), file)
-            for line, row in by_file[file]:
-                if 0 < line <= len(lines):
-                    row["first"] = first = max(1, line - CONTEXT_LINES)
-                    around = lines[first - 1 : line + CONTEXT_LINES]
-                    row["source"] = [clip(self._mask(text), 240) for text in around]
+        self._add_source(shown[:FINDINGS_WITH_SOURCE], rows)
         return rows
 
-    def _project_files(self) -> set[str]:
-        """The page gets sent around, so it never quotes a file that git ignores, such as .env."""
-        from pytest_dynworkflow.project.project import Project
-
+    def _add_source(self, findings: list[TracedFinding], rows: list[dict[str, object]]) -> None:
+        """Add the lines around each finding to its row."""
+        by_file: dict[str, list[tuple[int, dict[str, object]]]] = defaultdict(list)
+        for traced, row in zip(findings, rows, strict=False):
+            if traced.finding.line:
+                by_file[traced.finding.file].append((traced.finding.line, row))
+        if not by_file:
+            return
         root = Path(self._run.root)
-        try:
-            files = set(Project(root).paths())
-        except WorkflowError:
-            return set()
-        named = {trail.finding.file for trail in self._overview.trails} & files
-        return {file for file in named if not (root / file).is_symlink()}
+        for file in _quotable_files(root, set(by_file)):
+            lines = read_lines(root, file)
+            for line, row in by_file[file]:
+                if 0 < line <= len(lines):
+                    first = max(1, line - CONTEXT_LINES)
+                    around = lines[first - 1 : line + CONTEXT_LINES]
+                    row["first"] = first
+                    row["source"] = [clip(self._mask(text), 240) for text in around]
 
     def _item(self, item: ItemRecord) -> dict[str, object]:
         take = self._texts.take
         attempts = [attempt for call in item.calls for attempt in call.attempts]
-        return _filled(
+        return _without_empty(
             name=item.name,
             step=item.step,
             outcome=outcome_of(item),
@@ -167,28 +189,30 @@ class _Page:
             rerun=self._overview.rerun(item),
             calls=[self._call(call) for call in item.calls[:200]],
             callCount=len(item.calls),
-            commands=[
-                {
-                    "line": take(command_line(command.argv), 1000),
-                    "exit": command.exit_code,
-                    "seconds": round(command.seconds, 3),
-                    "verify": command.verify,
-                    "file": command.output_file,
-                }
-                for command in item.commands[:100]
-            ],
-            edit=item.edit
-            and _filled(
-                state=item.edit.state,
-                files=item.edit.files[:100],
-                file=item.edit.patch_file,
-                diff=self._diff(item.edit.patch_file),
-            ),
+            commands=[self._command(command) for command in item.commands[:100]],
+            edit=item.edit and self._edit(item.edit),
             sections=[self._section(s) for s in item.sections[:200] if s.kind != "findings"],
         )
 
+    def _command(self, command: CommandRecord) -> dict[str, object]:
+        return {
+            "line": self._texts.take(command_line(command.argv), 1000),
+            "exit": command.exit_code,
+            "seconds": round(command.seconds, 3),
+            "verify": command.verify,
+            "file": command.output_file,
+        }
+
+    def _edit(self, edit: EditRecord) -> dict[str, object]:
+        return _without_empty(
+            state=edit.state,
+            files=edit.files[:100],
+            file=edit.patch_file,
+            diff=self._diff(edit.patch_file),
+        )
+
     def _call(self, call: CallRecord) -> dict[str, object]:
-        return _filled(
+        return _without_empty(
             role=clip(call.label or call.role, 200),
             agent=call.agent,
             model=call.model,
@@ -200,33 +224,36 @@ class _Page:
             answer=call.answer,
             promptFile=call.prompt_file,
             answerFile=call.answer_file,
-            attempts=[
-                _filled(
-                    at=round(attempt.started - self._run.started, 3),
-                    seconds=round(attempt.seconds, 3),
-                    agent=attempt.agent != call.agent and attempt.agent,
-                    spend=str(spend_of([attempt.usage])),
-                    failure=attempt.failure
-                    and self._texts.take(
-                        f"{attempt.failure.cause}: {attempt.failure.message}", 600
-                    ),
-                    prompt=attempt.prompt_file != call.prompt_file and attempt.prompt_file,
-                    output=attempt.output_file != call.answer_file and attempt.output_file,
-                    stderr=attempt.stderr_file,
-                )
-                for attempt in call.attempts
-            ],
+            attempts=[self._attempt(call, attempt) for attempt in call.attempts],
         )
 
-    def _diff(self, patch_file: str | None) -> str:
+    def _attempt(self, call: CallRecord, attempt: Attempt) -> dict[str, object]:
+        """Describe an attempt, without what its call already says."""
+        fields: dict[str, object] = {
+            "at": round(attempt.started - self._run.started, 3),
+            "seconds": round(attempt.seconds, 3),
+        }
+        if attempt.agent != call.agent:
+            fields["agent"] = attempt.agent
+        fields["spend"] = str(spend_of([attempt.usage]))
+        if failure := attempt.failure:
+            fields["failure"] = self._texts.take(f"{failure.cause}: {failure.message}", 600)
+        if attempt.prompt_file != call.prompt_file:
+            fields["prompt"] = attempt.prompt_file
+        if attempt.output_file != call.answer_file:
+            fields["output"] = attempt.output_file
+        return _without_empty(**fields, stderr=attempt.stderr_file)
+
+    def _diff(self, patch_file: str | None) -> str | None:
         if not patch_file or self._diffs.left <= 0:
-            return ""
+            return None
+        path = self._folder / patch_file
         try:
-            with (self._folder / patch_file).open(encoding="utf-8", errors="replace") as patch:
+            with path.open(encoding="utf-8", errors=READABLE.errors) as patch:
                 # Read past the cut, so that a secret across it is still recognised.
                 text = clip(self._mask(patch.read(100_000)), 60_000)
         except OSError:
-            return ""
+            return None
         return self._diffs.take(without_binary_content(text), 60_000)
 
     def _section(self, section: Section) -> dict[str, object]:
@@ -236,7 +263,8 @@ class _Page:
             self._prose.left -= min(len(section.text), 100_000) + 200
             return fields | {"html": markdown_as_html(section.text, 100_000)}
         if section.kind == "table":
-            rows = section.rows[: 2000 if self._texts.left > 0 else 5]
+            row_limit = 2000 if self._texts.left > 0 else 5
+            rows = section.rows[:row_limit]
             return fields | {
                 "columns": [clip(column, 200) for column in section.columns],
                 "rows": [[self._texts.take(cell, 1000) for cell in row] for row in rows],
@@ -245,27 +273,43 @@ class _Page:
         return fields | {"text": self._texts.take(section.text, 2000), "value": section.value}
 
 
+def _quotable_files(root: Path, named: set[str]) -> set[str]:
+    """Leave out links and what git ignores, such as .env, because the page gets sent around."""
+    from pytest_dynworkflow.project.project import Project
+
+    try:
+        in_project = named.intersection(Project(root).paths())
+    except WorkflowError:
+        return set()
+    return {file for file in in_project if not (root / file).is_symlink()}
+
+
 def _escape(text: str) -> str:
     return text.replace("&", "&amp;").replace("<", "&lt;")
 
 
 def render_page(overview: Overview, folder: Path, mask: Mask) -> Iterator[bytes]:
+    """Yield the content of report.html, piece by piece."""
     script = "".join((ASSETS / name).read_text(encoding="utf-8") for name in SCRIPTS)
-    plain = [overview.headline, *overview.coverage, overview.totals.whole.spending]
-    plain += [
+    script_hash = hashlib.sha256(READABLE.encode(script)).digest()
+    without_script = [
+        overview.headline,
+        *overview.coverage,
+        overview.totals.whole.spending,
         *overview.agents,
-        overview.findings_line or "",
-        *(n.text for n in overview.notes[:50]),
+        overview.findings_line,
+        *(note.text for note in overview.notes[:50]),
     ]
     slots = {
         "title": _escape(f"{overview.run.workflow} {overview.headline}"),
-        "plain": _escape("\n".join(filter(None, plain))),
+        "plain": _escape(join_present("\n", without_script)),
         "style": (ASSETS / "report.css").read_text(encoding="utf-8"),
         "script": script,
-        "script_hash": base64.b64encode(hashlib.sha256(to_bytes(script)).digest()).decode("ascii"),
-        "data": to_json(_Page(overview, folder, mask).data()).replace("<", "\\u003c"),
+        "script_hash": base64.b64encode(script_hash).decode("ascii"),
+        "data": to_json(_PageData(overview, folder, mask).build()).replace("<", "\\u003c"),
     }
     # Split once rather than run a template engine, whose import would cost every run 30 ms.
     pieces = re.split(r"\{\{(\w+)\}\}", (ASSETS / "report.html").read_text(encoding="utf-8"))
     for index, piece in enumerate(pieces):
-        yield to_bytes(slots[piece] if index % 2 else piece)
+        is_slot = index % 2 == 1
+        yield READABLE.encode(slots[piece] if is_slot else piece)

@@ -1,4 +1,4 @@
-"""A snapshot of a run as plain data: what status.json holds and what the live view draws."""
+"""The status of a run as plain data: what status.json holds and what the live view draws."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 from pytest_dynworkflow.model.run import CallRecord, ItemRecord, Run
 from pytest_dynworkflow.model.secrets import Mask
 from pytest_dynworkflow.reports.records import FORMAT_VERSION
-from pytest_dynworkflow.reports.text import duration, one_line
+from pytest_dynworkflow.reports.text import duration, join_present, one_line
 from pytest_dynworkflow.reports.totals import Tally, Totals, totals_of
 
 # A model that thinks can be quiet for a minute. Two are worth a look.
@@ -43,11 +43,12 @@ class RefreshTimer:
 
 
 def counts_of(tally: Tally) -> dict[str, Any]:
+    """Return a tally as the JSON files and the page hold it."""
     return {
         "total": tally.total,
-        "done": tally.total - tally.open,
+        "done": tally.total - tally.unfinished,
         "checked": tally.checked,
-        "outcomes": dict(+tally.outcomes),
+        "outcomes": {name: count for name, count in tally.outcomes.items() if count},
         "coverage": tally.coverage,
         "calls": tally.calls,
         "replayed": tally.replayed,
@@ -59,12 +60,12 @@ def counts_of(tally: Tally) -> dict[str, Any]:
 
 
 def status_of(run: Run, mask: Mask, totals: Totals | None = None) -> dict[str, Any]:
-    """Safe to call while the run is changing."""
+    """Return the content of status.json. This is safe while the run is changing."""
     now = run.ended or time.time()
     totals = totals or totals_of(run)
     items = list(run.items.values())
     running = [item for item in items if item.status == "running"]
-    active = [row for item in running[:LISTED_ACTIVE] for row in _active(item, now, mask)]
+    active = [row for item in running[:LISTED_ACTIVE] for row in _active_rows(item, now, mask)]
     failed = [item for item in items if item.status == "failed"][:LISTED_FAILURES]
     return {
         "version": FORMAT_VERSION,
@@ -93,65 +94,74 @@ def status_of(run: Run, mask: Mask, totals: Totals | None = None) -> dict[str, A
     }
 
 
-def _active(item: ItemRecord, now: float, mask: Mask) -> list[dict[str, Any]]:
-    calls: list[CallRecord | None] = [c for c in item.calls if c.state in ("waiting", "running")]
-    rows = []
-    for call in calls or [None]:
-        started = call.started if call else item.started or now
-        silent = now - max(call.heard, started) if call and call.state == "running" else 0
-        rows.append(
-            {
-                "item": one_line(mask(item.name), 200),
-                "role": one_line(mask(call.label or call.role), 60) if call else None,
-                "state": call.state if call else "running",
-                "seconds": round(now - started, 1),
-                "silent_seconds": round(silent) if silent >= SILENT_SECONDS else None,
-                "activity": one_line(mask(call.activity), 200) if call else "",
-                "progress": one_line(mask(item.progress), 200),
-            }
-        )
-    return rows
+def _active_rows(item: ItemRecord, now: float, mask: Mask) -> list[dict[str, Any]]:
+    """Return a row for each open call of a running item, or one for the item if it has none."""
+    item_row = {
+        "item": one_line(mask(item.name), 200),
+        "role": None,
+        "state": "running",
+        "seconds": round(now - (item.started or now), 1),
+        "silent_seconds": None,
+        "activity": "",
+        "progress": one_line(mask(item.progress), 200),
+    }
+    open_calls = [call for call in item.calls if call.state in ("waiting", "running")]
+    if not open_calls:
+        return [item_row]
+    return [item_row | _call_fields(call, now, mask) for call in open_calls]
+
+
+def _call_fields(call: CallRecord, now: float, mask: Mask) -> dict[str, Any]:
+    fields: dict[str, Any] = {
+        "role": one_line(mask(call.label or call.role), 60),
+        "state": call.state,
+        "seconds": round(now - call.started, 1),
+        "activity": one_line(mask(call.activity), 200),
+    }
+    silence = now - max(call.heard, call.started)
+    if call.state == "running" and silence >= SILENT_SECONDS:
+        fields["silent_seconds"] = round(silence)
+    return fields
 
 
 def _seconds_left(items: list[ItemRecord], running: int) -> float | None:
-    """For the items known so far, at the mean time of their step's items that asked an agent."""
+    """Estimate the time for the items known so far, from those of their step that did work."""
     left: dict[str, float] = {}
     times: dict[str, list[float]] = {}
     for item in items:
-        if item.status in ("pending", "running"):
-            left[item.step] = left.get(item.step, 0) + (0.5 if item.status == "running" else 1)
+        if item.status == "pending":
+            left[item.step] = left.get(item.step, 0) + 1
+        elif item.status == "running":
+            left[item.step] = left.get(item.step, 0) + 0.5
         elif item.seconds and not item.carried and all(call.attempts for call in item.calls):
             times.setdefault(item.step, []).append(item.seconds)
     if not running or sum(map(len, times.values())) < 3:
         return None
     means = {step: sum(seconds) / len(seconds) for step, seconds in times.items()}
     usual = sum(means.values()) / len(means)
-    return round(sum(count * means.get(step, usual) for step, count in left.items()) / running, 1)
-
-
-def step_details(step: dict[str, Any]) -> list[str]:
-    outcomes = step["outcomes"]
-    names = ("running", "failed", "partial", "not run", "rejected")
-    parts = [f"{outcomes[name]:,} {name}" for name in names if name in outcomes]
-    return [*parts, *([f"{step['replayed']:,} replayed"] if step["replayed"] else [])]
+    work = sum(count * means.get(step, usual) for step, count in left.items())
+    return round(work / running, 1)
 
 
 def time_and_cost(status: dict[str, Any]) -> list[str]:
-    """Time so far, time left and spend."""
+    """Return the time so far, the time left and the cost of a run, as far as they are known."""
     parts = [duration(status["updated"] - status["started"])]
     if status["seconds_left"]:
         parts.append(f"about {duration(status['seconds_left'])} left")
     if status["no_model"]:
         parts.append(f"{', '.join(status['no_model'])}: no model")
-    return [*parts, *filter(None, [status["totals"]["cost"]])]
+    if status["totals"]["cost"]:
+        parts.append(status["totals"]["cost"])
+    return parts
 
 
 def describe_activity(row: dict[str, Any]) -> str:
-    """What a row of `active` is busy with."""
-    parts = [row["activity"], row["progress"]]
-    if row["state"] == "waiting":
-        reason = row["activity"].removeprefix("waiting").lstrip(": ")
-        parts[0] = f"waiting: {reason}" if reason else "waiting"
+    """Say what a row of the status's `active` list is busy with."""
+    silence = None
     if row["silent_seconds"]:
-        parts.insert(0, f"silent for {duration(row['silent_seconds'])}")
-    return "; ".join(filter(None, parts))
+        silence = f"silent for {duration(row['silent_seconds'])}"
+    activity = row["activity"]
+    if row["state"] == "waiting":
+        reason = activity.removeprefix("waiting").lstrip(": ")
+        activity = join_present(": ", ["waiting", reason])
+    return join_present("; ", [silence, activity, row["progress"]])

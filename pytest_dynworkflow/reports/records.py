@@ -1,4 +1,4 @@
-"""The run as JSON, with secrets masked."""
+"""How a run's records are written: as JSON, with secrets masked, and never as half a file."""
 
 from __future__ import annotations
 
@@ -19,15 +19,18 @@ T = TypeVar("T")
 
 
 def _plain(value: Any) -> object:
+    """Return a dataclass as a dict, and anything else that JSON lacks as text."""
     names = getattr(value, "__dataclass_fields__", None)
-    return str(value) if names is None else {name: getattr(value, name) for name in names}
+    if names is None:
+        return str(value)
+    return {name: getattr(value, name) for name in names}
 
 
 _ENCODER = json.JSONEncoder(default=_plain, separators=(",", ":"), allow_nan=False)
 
 
 def to_json(value: object) -> str:
-    """One line of ASCII. JSON has no NaN or infinity, so those become null."""
+    """Return one line of ASCII. JSON has no NaN or infinity, so those become null."""
     try:
         return _ENCODER.encode(value)
     except ValueError:
@@ -35,9 +38,8 @@ def to_json(value: object) -> str:
         return _ENCODER.encode(json.loads(loose, parse_constant=lambda _: None))
 
 
-def to_readable_json(value: object) -> str:
-    """An object with a line per key, and a line per entry of its lists of records."""
-    assert isinstance(value, dict)
+def to_readable_json(value: dict[str, Any]) -> str:
+    """Return JSON with a line for each key, and a line for each record in a list."""
     lines = []
     for key, entry in value.items():
         if isinstance(entry, list) and entry and not isinstance(entry[0], str):
@@ -59,11 +61,13 @@ def _masked(value: Any, mask: Mask) -> Any:
         names = {field.name for field in dataclasses.fields(value)} - _VOCABULARY
         changes = {name: _masked(getattr(value, name), mask) for name in names}
         return dataclasses.replace(value, **changes)
-    return value if value is None or isinstance(value, int | float) else mask(str(value))
+    if value is None or isinstance(value, int | float):
+        return value
+    return mask(str(value))
 
 
 def without_secrets(value: T, mask: Mask) -> tuple[T, str]:
-    """`value`, or a masked copy if it holds a secret, and its JSON.
+    """Return `value`, or a masked copy if it holds a secret, and its JSON.
 
     Strings are masked one by one: masking the JSON text could hit a number or a key.
     """
@@ -75,12 +79,12 @@ def without_secrets(value: T, mask: Mask) -> tuple[T, str]:
 
 
 def masked_header(run: Run, mask: Mask) -> Run:
-    """A masked copy of the run without its items."""
+    """Return a masked copy of the run without its items."""
     return without_secrets(dataclasses.replace(run, items={}), mask)[0]
 
 
 def replace_file(path: Path, chunks: Iterable[bytes]) -> None:
-    """Readers see the old file or the whole new one."""
+    """Write a file so that readers see either the old one or the whole new one."""
     draft = path.with_name(f".{path.name}.draft")
     try:
         with draft.open("wb") as file:

@@ -1,4 +1,4 @@
-"""The lines that a finding points at. Its path comes from an agent, so it may point anywhere."""
+"""The source file that a finding names. Its path comes from an agent, so it may point anywhere."""
 
 from __future__ import annotations
 
@@ -6,11 +6,13 @@ import os
 import posixpath
 from pathlib import Path
 
+from pytest_dynworkflow.model.text import READABLE
+
 LARGEST_SOURCE = 5_000_000
 
 
 def project_path(root: Path, file: str) -> str:
-    """`./src\\app.py` and `<root>/src/app.py` as `src/app.py`."""
+    """Return a path from the root: `./src\\app.py` and `<root>/src/app.py` give `src/app.py`."""
     if not file:
         return file
     path = posixpath.normpath(file.replace("\\", "/"))
@@ -18,20 +20,20 @@ def project_path(root: Path, file: str) -> str:
 
 
 def is_inside(file: str) -> bool:
-    """Whether a result of `project_path` names something below the root."""
+    """Return whether a result of `project_path` names something below the root."""
     outside = file.startswith(("/", "../")) or file[1:3] == ":/"
     return not outside and file not in ("", ".", "..") and len(file) <= 1024
 
 
 def read_lines(root: Path, file: str) -> list[str]:
-    """No lines for what is missing, huge, not a regular file, or outside the project."""
+    """Return a file's lines, or none if it is missing, huge, special or outside the project."""
     try:
         path = Path(os.path.realpath(root / file))
         if not path.is_relative_to(os.path.realpath(root)) or not path.is_file():
             return []
         if path.stat().st_size > LARGEST_SOURCE:
             return []
-        text = path.read_text(encoding="utf-8-sig", errors="replace")
+        text = path.read_text(encoding="utf-8-sig", errors=READABLE.errors)
     except (OSError, ValueError):
         return []
     # Not splitlines: editors and git do not break lines at a form feed.
@@ -39,8 +41,8 @@ def read_lines(root: Path, file: str) -> list[str]:
 
 
 def repository_prefix(root: Path) -> str:
-    """What goes before a project path for code hosts, which count from the repository's top."""
+    """Return the way from the repository's top to `root`, as `a/b/`. Code hosts need it."""
     for top in (root, *root.parents):
         if (top / ".git").exists():
-            return "" if top == root else root.relative_to(top).as_posix() + "/"
+            return "".join(f"{folder}/" for folder in root.relative_to(top).parts)
     return ""

@@ -1,4 +1,4 @@
-"""Wording, and text from agents made short and harmless."""
+"""Plain text for reports: counts, durations, and agents' text made short and harmless."""
 
 from __future__ import annotations
 
@@ -16,57 +16,70 @@ _CI_COMMAND = re.compile(r"^[^\S\n]*:(?=:)|#(?=#(?:vso|teamcity)?\[)", re.MULTIL
 
 
 def clip(text: str, limit: int) -> str:
-    """At most `limit` characters, from the start. Mask first: half a secret is not recognised."""
-    return text if len(text) <= limit else text[: max(limit - 1, 0)] + "…"
+    """Cut the end off, down to `limit` characters. Mask first: half a secret is not recognised."""
+    if len(text) <= limit:
+        return text
+    return text[: max(limit - 1, 0)] + "…"
 
 
 def clip_middle(text: str, limit: int) -> str:
-    """At most `limit` characters, from both ends: a traceback or a log has its point at the end."""
+    """Cut the middle out, down to `limit` characters: a log has its point at the end."""
     if len(text) <= limit:
         return text
     gap = f" [… cut from {len(text):,} characters …] "
     half = (limit - len(gap)) // 2
-    return text[:half] + gap + text[-half:] if half >= len(gap) else clip(text, limit)
+    if half < len(gap):
+        return clip(text, limit)
+    return text[:half] + gap + text[-half:]
 
 
 def printable(text: str) -> str:
-    """Without colours, and with every other control code spelled out."""
+    """Remove colours, and spell out every other control code."""
     text = _COLOUR.sub("", text.replace("\r\n", "\n"))
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+    return _UNPRINTABLE.sub(spell_out, text)
+
+
+def spell_out(found: re.Match[str]) -> str:
+    """Return the escape that Python would write for the matched character."""
+    return ascii(found[0])[1:-1]
 
 
 def for_terminal(text: str, limit: int) -> str:
-    """At most `limit` characters, with no control code and no CI command. Keeps line breaks."""
+    """Return at most `limit` characters, with line breaks but no control code or CI command."""
     shown = clip_middle(printable(clip_middle(text, limit)), limit)
     return clip(_CI_COMMAND.sub(r"\g<0> ", shown), limit)
 
 
 def one_line(text: str, limit: int) -> str:
-    """The start of `text` as one printable line."""
+    """Return the start of `text` as one printable line."""
     return clip(printable(" ".join(clip(text, 4 * limit).split())), limit)
 
 
-def to_bytes(text: str) -> bytes:
-    return text.encode("utf-8", "backslashreplace")
-
-
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    """Return a number with its noun, as in `1 file` or `2,000 files`."""
+    if number == 1:
+        return f"1 {noun}"
+    return f"{number:,} {noun}s"
 
 
 def duration(seconds: float) -> str:
+    """Return a time as in `0.4s`, `2m 05s` or `1h 30m`."""
     if seconds < 10:
         return f"{max(seconds, 0):.1f}s"
     minutes, rest = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
     if hours:
         return f"{hours}h {minutes:02}m"
-    return f"{minutes}m {rest:02}s" if minutes else f"{rest}s"
+    if minutes:
+        return f"{minutes}m {rest:02}s"
+    return f"{rest}s"
 
 
 def command_line(argv: Sequence[str]) -> str:
-    """Ready to paste into this platform's shell."""
-    return subprocess.list2cmdline(argv) if os.name == "nt" else shlex.join(argv)
+    """Return a command that is ready to paste into this platform's shell."""
+    if os.name == "nt":
+        return subprocess.list2cmdline(argv)
+    return shlex.join(argv)
 
 
 def join_present(separator: str, parts: list[str | None]) -> str:

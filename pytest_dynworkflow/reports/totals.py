@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Literal
 
 from pytest_dynworkflow.model.calls import AgentInfo, Usage
 from pytest_dynworkflow.model.run import ItemRecord, Run
-from pytest_dynworkflow.reports.text import counted, one_line
+from pytest_dynworkflow.reports.text import counted, join_present, one_line
 
 # Worst first.
 OUTCOMES = (
@@ -24,6 +25,8 @@ OUTCOMES = (
 )
 # pytest's codes for an internal error, a usage error and no test selected.
 _BROKEN_EXIT_CODES = (3, 4, 5)
+
+RunVerdict = Literal["running", "stopped", "failed", "partial", "passed"]
 
 
 @dataclass(slots=True)
@@ -65,25 +68,36 @@ class Spend:
             return "cost unknown"
         if 0 < self.cost < 0.0001:
             amount = "under $0.0001"
+        elif 0 < self.cost < 0.01:
+            amount = f"${self.cost:,.4f}"
         else:
-            amount = f"${self.cost:,.4f}" if 0 < self.cost < 0.01 else f"${self.cost:,.2f}"
-        remarks = ["estimated"] if self.estimated else []
+            amount = f"${self.cost:,.2f}"
+        remarks = []
+        if self.estimated:
+            remarks.append("estimated")
         if self.unknown_cost:
             amount = f"at least {amount}"
             remarks.append(f"unknown for {counted(self.unknown_cost, 'request')}")
-        return f"{amount} ({'; '.join(remarks)})" if remarks else amount
+        if remarks:
+            return f"{amount} ({'; '.join(remarks)})"
+        return amount
 
     @property
     def tokens_text(self) -> str:
         if self.tokens is None:
             return "tokens unknown"
-        return ("at least " if self.unknown_tokens else "") + counted(self.tokens, "token")
+        if self.unknown_tokens:
+            return f"at least {counted(self.tokens, 'token')}"
+        return counted(self.tokens, "token")
 
     def __str__(self) -> str:
-        return f"{self.cost_text}, {self.tokens_text}" if self.requests else "nothing spent"
+        if not self.requests:
+            return "nothing spent"
+        return f"{self.cost_text}, {self.tokens_text}"
 
 
 def spend_of(usages: Iterable[Usage]) -> Spend:
+    """Return the sum of these usages."""
     spend = Spend()
     for usage in usages:
         spend.add(usage)
@@ -91,16 +105,19 @@ def spend_of(usages: Iterable[Usage]) -> Spend:
 
 
 def outcome_of(item: ItemRecord) -> str:
-    """The item's status, except that a gather with missing input has never passed."""
-    return "partial" if item.missing and item.status in ("passed", "rejected") else item.status
+    """Return the item's status, except that a gather with missing input has never passed."""
+    if item.missing and item.status in ("passed", "rejected"):
+        return "partial"
+    return item.status
 
 
 def was_checked(item: ItemRecord) -> bool:
-    """Whether the item reached a verdict, good or bad, on all of its input."""
-    judged = item.status in ("passed", "rejected") or (
-        item.status == "failed" and item.cause == "gate"
-    )
-    return judged and not item.missing
+    """Return whether the item reached a verdict, good or bad, on all of its input."""
+    if item.missing:
+        return False
+    if item.status == "failed":
+        return item.cause == "gate"
+    return item.status in ("passed", "rejected")
 
 
 @dataclass(slots=True)
@@ -110,9 +127,10 @@ class Tally:
     total: int = 0
     checked: int = 0
     outcomes: Counter[str] = field(default_factory=Counter)
-    lacking: int = 0
+    missing_inputs: int = 0
     """Inputs that gathers went without."""
     carried: int = 0
+    """Items whose outcome comes from an earlier run."""
     calls: int = 0
     """Calls that reached an agent."""
     replayed: int = 0
@@ -125,7 +143,7 @@ class Tally:
         if item.status == "pending":
             return
         self.checked += was_checked(item)
-        self.lacking += len(item.missing)
+        self.missing_inputs += len(item.missing)
         self.carried += item.carried
         for call in item.calls:
             if call.state == "replayed":
@@ -133,15 +151,18 @@ class Tally:
                 self.saved.add(call.saved or Usage())
             elif call.attempts and not item.carried:
                 self.calls += 1
-                # The attempt under way has no usage yet, which is not the same as an unknown one.
-                for attempt in call.attempts[: -1 if call.state == "running" else None]:
+                attempts = call.attempts
+                if call.state == "running":
+                    # The attempt under way has no usage yet, which is not an unknown usage.
+                    attempts = attempts[:-1]
+                for attempt in attempts:
                     self.spent.add(attempt.usage)
 
     def include(self, other: Tally) -> None:
         self.total += other.total
         self.checked += other.checked
         self.outcomes.update(other.outcomes)
-        self.lacking += other.lacking
+        self.missing_inputs += other.missing_inputs
         self.carried += other.carried
         self.calls += other.calls
         self.replayed += other.replayed
@@ -149,26 +170,27 @@ class Tally:
         self.saved.include(other.saved)
 
     @property
-    def open(self) -> int:
+    def unfinished(self) -> int:
+        """How many items are pending or running."""
         return self.outcomes["pending"] + self.outcomes["running"]
 
     @property
     def coverage(self) -> str:
-        """As in `3 of 18 checked (15 failed, 3 passed)`."""
+        """What was checked, as in `3 of 18 checked (15 failed, 3 passed)`."""
         if not self.total:
             return "no items"
         parts = [f"{self.outcomes[name]:,} {name}" for name in OUTCOMES if self.outcomes[name]]
         text = f"{self.checked:,} of {self.total:,} checked ({', '.join(parts)})"
-        if self.lacking:
+        if self.missing_inputs:
             remark = "" if self.outcomes["partial"] else "partial: "
-            text += f", {remark}{counted(self.lacking, 'input')} missing"
+            text += f", {remark}{counted(self.missing_inputs, 'input')} missing"
         if self.carried:
             text += f", {self.carried:,} from an earlier run"
         return text
 
     @property
     def spending(self) -> str:
-        """As in `12 agent calls: $0.42, 81,000 tokens; 3 replayed, which saved ...`."""
+        """What was spent, as in `12 agent calls: $0.42, 81,000 tokens; 3 replayed ...`."""
         text = counted(self.calls, "agent call")
         if self.spent.requests > self.calls:
             text += f" in {self.spent.requests:,} attempts"
@@ -183,10 +205,11 @@ class Tally:
 
 @dataclass(slots=True)
 class Totals:
+    """The tallies of a run, by step and as a whole, and the verdict that follows from them."""
+
     steps: dict[str, Tally]
     whole: Tally
-    verdict: str
-    """`running`, `stopped`, `failed`, `partial` or `passed`."""
+    verdict: RunVerdict
     all_checked: bool
     """Every item that the run knew of was checked."""
     complete: bool
@@ -194,7 +217,7 @@ class Totals:
 
 
 def totals_of(run: Run) -> Totals:
-    """Safe to call while another thread adds items."""
+    """Count a run. This is safe while another thread adds items."""
     steps = {step.name: Tally() for step in run.steps}
     for item in list(run.items.values()):
         if item.step not in steps:
@@ -208,28 +231,32 @@ def totals_of(run: Run) -> Totals:
     return Totals(steps, whole, verdict, all_checked, all_checked and not run.selection)
 
 
-def _verdict(run: Run, whole: Tally) -> str:
+def _verdict(run: Run, whole: Tally) -> RunVerdict:
     if run.ended is None:
         return "running"
-    unfinished = run.stopped or whole.open or whole.outcomes["not run"]
+    cut_short = run.stopped or whole.unfinished or whole.outcomes["not run"]
     # After -x, and downstream of a failure, items are not run, yet the run has failed.
-    if whole.outcomes["failed"] and (run.exit_code == 1 or not unfinished):
+    if whole.outcomes["failed"] and (run.exit_code == 1 or not cut_short):
         return "failed"
-    if unfinished or run.exit_code in _BROKEN_EXIT_CODES:
+    if cut_short or run.exit_code in _BROKEN_EXIT_CODES:
         return "stopped"
-    return "partial" if whole.outcomes["partial"] else "passed"
+    if whole.outcomes["partial"]:
+        return "partial"
+    return "passed"
 
 
 def describe_agent(agent: AgentInfo) -> str:
+    """Return an agent's name with what is known of it, as in `fast (claude, haiku, 2.1.0)`."""
     details = ["no model" if agent.no_model else agent.model, agent.version]
     if agent.preset not in (agent.name, "command"):
         details.insert(0, agent.preset)
-    known = ", ".join(filter(None, details))
-    return f"{agent.name} ({known})" if known else agent.name
+    if known := join_present(", ", details):
+        return f"{agent.name} ({known})"
+    return agent.name
 
 
 def junit_properties(item: ItemRecord) -> list[tuple[str, str]]:
-    """Outcome, tokens and cost of one item. Its reason is in the test case's own message."""
+    """Return an item's outcome, tokens and cost. Its reason is in the test case's message."""
     tally = Tally()
     tally.add(item)
     spent = tally.spent

@@ -1,10 +1,13 @@
 import json
 import random
+import subprocess
+import sys
 
 import pytest
 
 from pytest_dynworkflow.model.errors import SetupError
-from pytest_dynworkflow.reports.findings import check_baseline, identify, write_baseline
+from pytest_dynworkflow.reports.baseline import write_baseline
+from pytest_dynworkflow.reports.findings import check_baseline, identify
 from tests.reports.samples import SOURCE, Sample, injection
 
 
@@ -95,6 +98,38 @@ def test_a_baseline_as_windows_saves_it_still_works(tmp_path):
         assert accepted(tmp_path, injection()) == [True]
 
 
+ENTRY = {"fingerprint": "f", "severity": "low", "file": "a.py", "title": "t"}
+
+
+def with_second_entry(entry):
+    return json.dumps({"version": 1, "findings": [ENTRY, entry]})
+
+
+def test_an_entry_edited_by_hand_survives_the_next_baseline(tmp_path):
+    edited = ENTRY | {"title": "half \ud83d", "line": "six", "description": 7, "owner": "Kim"}
+    (tmp_path / "baseline.json").write_text(with_second_entry(edited), encoding="utf-8")
+    assert accept(tmp_path, injection(title="new")) == ["half \ud83d", "t", "new"]
+
+
+def test_the_fingerprint_in_a_file_whose_name_is_not_utf8_stays_the_same(tmp_path):
+    finding = injection(file="caf\udce9.py")
+    identify(tmp_path, [finding], None)
+    assert finding.fingerprint == "a40269aee6a0c9d9c388f1027d198750"
+
+
+def test_pydantic_is_imported_only_to_read_a_baseline(tmp_path):
+    program = """
+import pathlib, sys
+from pytest_dynworkflow.model.run import FindingRecord
+from pytest_dynworkflow.reports.findings import check_baseline, identify
+path = pathlib.Path("baseline.json")
+check_baseline(path)
+identify(path.parent, [FindingRecord("low", "a.py", 1, "t")], path)
+assert "pydantic" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+
+
 @pytest.mark.parametrize(
     ("text", "problem"),
     [
@@ -102,6 +137,16 @@ def test_a_baseline_as_windows_saves_it_still_works(tmp_path):
         ("[]", "expected an object"),
         ('{"version": 2, "findings": []}', "has version 2"),
         ('{"version": 1, "findings": [{}]}', 'finding 1 needs a string "fingerprint"'),
+        ('{"findings": [{}]}', "has version None"),
+        ('{"version": 2}', "expected an object"),
+        (with_second_entry("text"), 'finding 2 needs a string "fingerprint"'),
+        (with_second_entry(ENTRY | {"title": 7}), 'finding 2 needs a string "title"'),
+        (with_second_entry(ENTRY | {"severity": None}), 'finding 2 needs a string "severity"'),
+        (
+            with_second_entry(ENTRY | {"severity": "High"}),
+            "finding 2 has severity 'High'; valid: c",
+        ),
+        pytest.param("[" * 100_000, "cannot be read as JSON", id="nested too deep"),
     ],
 )
 def test_a_broken_baseline_names_the_cause(tmp_path, text, problem):

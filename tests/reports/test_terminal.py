@@ -42,8 +42,7 @@ from pytest_dynworkflow import each
 @each(n=range(3))
 def work(n, report):
     report.log(f"holding {n}")
-    deadline = time.time() + 60
-    while n == 2 and not os.path.exists("go") and time.time() < deadline:
+    while n == 2 and not os.path.exists("go"):
         time.sleep(0.01)
 """
 QUICK_LINES = f"import {terminal.__name__} as view; view.FIRST_LINE_SECONDS = 0.1"
@@ -184,9 +183,10 @@ def test_silent_and_waiting_calls_stand_out_and_everything_fits(tmp_path):
     call.heard, call.activity = now - 200, "Read \x1b[2Ja.py"
     first = next(iter(sample.run.items.values())).calls[0]
     first.state, first.activity, first.started = "waiting", "rate limit", now - 400
+    sample.run.ended = now  # stops the clock
     status = status_of(sample.run, sample.mask)
     lines = [text for text, _ in live_lines(status, 120, 8)]
-    assert re.fullmatch(r"  ! review.*39.py\] +5m \d+s  reviewer  silent for 3m.*a.py", lines[2])
+    assert re.fullmatch(r"  ! review.*39.py\] +5m 00s  reviewer  silent for 3m 20s.*py", lines[2])
     assert lines[3].endswith("waiting: rate limit") and lines[-1].endswith("and 35 more")
     assert len(log_lines(status)) == 3
     for width, height in [(1, 1), (20, 3), (45, 8), (200, 60)]:
