@@ -26,65 +26,69 @@ _OPTIONS = {
 _ONLY_OURS = ["--disable-plugin-autoload", "-pxdist", "-pdynworkflow", "-orequired_plugins="]
 
 
-class _Configured(Exception):
+class _ConfigLoaded(Exception):
+    """Carries the configuration out of `pytest.main`."""
+
     def __init__(self, config: pytest.Config) -> None:
         self.config = config
 
 
-class _Probe:
-    """Stops pytest once it has read its settings, before it imports any of the project."""
+class _StopAfterConfig:
+    """A plugin that stops pytest once it has read its settings, before it imports the project."""
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Any:
         vars(early_config.option).update(vars(early_config.known_args_namespace))
         early_config.args = []
-        raise _Configured(early_config)
-        yield
+        raise _ConfigLoaded(early_config)
+        yield  # pytest requires a wrapper to be a generator
 
 
 def add_pytest_options(parser: argparse.ArgumentParser, *names: str) -> None:
+    """Add --rootdir and the named options, which `read_config` passes on to pytest."""
     for name in ("rootdir", *names):
         parser.add_argument(f"--{name}", dest=name, metavar=_OPTIONS[name], help="as for pytest")
 
 
 def add_workflow_argument(parser: argparse.ArgumentParser, default: str) -> None:
+    """Add the optional argument that names a workflow. `default` is for the help."""
     parser.add_argument("workflow", nargs="?", help=f"its file or name (default: {default})")
 
 
 def read_config(arguments: argparse.Namespace) -> pytest.Config:
+    """Return pytest's configuration for this folder and these arguments."""
     given = vars(arguments)
     words = [f"--{name}={given[name]}" for name in _OPTIONS if given.get(name)]
     if (workflow := given.get("workflow")) and Path(workflow).is_file():
         words.append(str(Path(workflow).absolute()))
     try:
-        return _probe(words)
+        return _load_config(words)
     except (ImportError, SetupError):  # addopts may load one of the project's plugins with -p
-        return _probe([*words, "-oaddopts="])
+        return _load_config([*words, "-oaddopts="])
 
 
-def _probe(words: list[str]) -> pytest.Config:
+def _load_config(words: list[str]) -> pytest.Config:
     with redirect_stderr(io.StringIO()) as complaint, early.environment_read_rightly():
         try:
-            pytest.main([*_ONLY_OURS, *words], plugins=[_Probe()])
-        except _Configured as configured:
-            return configured.config
+            pytest.main([*_ONLY_OURS, *words], plugins=[_StopAfterConfig()])
+        except _ConfigLoaded as loaded:
+            return loaded.config
     raise SetupError(complaint.getvalue().strip().removeprefix("ERROR: "))
 
 
 def project_root(config: pytest.Config) -> Path:
+    """Return the root of the project that a run would work on."""
     return find_project_root(config)
 
 
 def last_run(root: Path, workflow: str | None) -> dict[str, Any]:
-    """The status of the newest run, which has to be over."""
+    """Return the status of the newest run. Raise SetupError unless it has finished."""
     runs = read_status(root, workflow)
     if not runs:
         known = ", ".join(run["workflow"] for run in read_status(root, None))
-        raise SetupError(
-            f"no run of {workflow!r} in {root}; these have run: {known}"
-            if known
-            else f"no run yet in {root}; start one with pytest workflows/NAME.py"
-        )
+        if known:
+            raise SetupError(f"no run of {workflow!r} in {root}; these have run: {known}")
+        raise SetupError(f"no run yet in {root}; start one with pytest workflows/NAME.py")
     run = max(runs, key=lambda run: run["started"])
     if run["state"] == "running":
         raise SetupError(f"{run['workflow']} is still running; follow it with `dynworkflow status`")

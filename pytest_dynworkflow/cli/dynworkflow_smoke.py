@@ -5,7 +5,9 @@ from pydantic import BaseModel
 from pytest_dynworkflow import Agent, each, once, parallel
 
 
-class Word(BaseModel):
+class ColourName(BaseModel):
+    """The name of a colour, and how many letters it has."""
+
     word: str
     letters: int
 
@@ -17,12 +19,12 @@ def text(agent: Agent) -> None:
 
 
 @once
-def schema(agent: Agent) -> Word:
-    return agent("smoke", "Name a colour, and count its letters.", schema=Word, tools=False)
+def schema(agent: Agent) -> ColourName:
+    return agent("smoke", "Name a colour, and count its letters.", schema=ColourName, tools=False)
 
 
 @each(colour=schema)
-def side_by_side(colour: Word, agent: Agent) -> list[bool]:
+def side_by_side(colour: ColourName, agent: Agent) -> list[bool]:
     def ask(question: str) -> bool:
         return agent("smoke", f"Is {colour.word!r} {question}?", schema=bool, tools=False)
 

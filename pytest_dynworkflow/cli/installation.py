@@ -22,20 +22,24 @@ _PACKAGE = Path(__file__).parent.parent
 
 def _data(in_wheel: str, in_checkout: str) -> Path:
     packaged = _PACKAGE / "data" / in_wheel
-    return packaged if packaged.is_dir() else _PACKAGE.parent / in_checkout
+    if packaged.is_dir():
+        return packaged
+    return _PACKAGE.parent / in_checkout
 
 
 def examples() -> dict[str, Path]:
+    """Return the example workflows by name."""
     paths = sorted(_data("examples", "example_workflows").glob("[a-z]*.py"))
     return {path.stem: path for path in paths if path.name != "conftest.py"}
 
 
 def skill_folder() -> Path:
+    """Return the folder that holds the skill's files."""
     return _data("skill", "skills/pytest-dynworkflow")
 
 
 def source() -> str | None:
-    """What `pip install` takes to install this again, if the installer recorded it."""
+    """Return what `pip install` takes to install this again, if the installer recorded it."""
     record = json.loads(distribution("pytest-dynworkflow").read_text("direct_url.json") or "{}")
     url: str | None = record.get("url")
     if url is None:
@@ -46,20 +50,25 @@ def source() -> str | None:
     elif url.startswith("file:"):
         path = Path(url2pathname(urlsplit(url).path), subfolder)
         return str(path) if path.exists() else None
-    return f"{url}#subdirectory={subfolder}" if subfolder else url
+    if subfolder:
+        return f"{url}#subdirectory={subfolder}"
+    return url
 
 
 def pytest_command() -> list[str]:
-    """The pytest that has this plugin, which need not be the one on PATH."""
+    """Return the command for the pytest that has this plugin, which need not be on PATH."""
     ours = shutil.which("pytest", path=sysconfig.get_path("scripts"))
     if ours is None:
         return [sys.executable, "-m", "pytest"]
-    return ["pytest" if ours == shutil.which("pytest") else ours]
+    if ours == shutil.which("pytest"):
+        return ["pytest"]
+    return [ours]
 
 
 def installed_clis(root: Path) -> dict[str, AgentSpec]:
-    """In the order in which a role with no entry looks for them."""
-    roster, found = Roster(root, root, {}, None), {}
+    """Return the agent CLIs on PATH, in the order in which a role with no entry tries them."""
+    roster = Roster(root, root, {}, None)
+    found = {}
     for name in CLI_PRESETS:
         with suppress(SetupError):
             found[name] = roster.named(name)

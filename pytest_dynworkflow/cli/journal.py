@@ -16,6 +16,7 @@ from pytest_dynworkflow.reports.text import counted
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `dynworkflow journal`."""
     actions = parser.add_subparsers(metavar="ACTION", required=True)
     pruning = actions.add_parser("prune", help="drop the answers that no run has used for a while")
     text = "keep those used in the last N days (default: 30; 0 keeps none)"
@@ -30,6 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def prune(arguments: argparse.Namespace) -> int:
+    """Drop the answers that no run has used for --days."""
     if not 0 <= arguments.days <= 100_000:
         raise SetupError(f"--days needs a number from 0 to 100000; got {arguments.days}")
     path = _journal(context.read_config(arguments))
@@ -39,13 +41,14 @@ def prune(arguments: argparse.Namespace) -> int:
 
 
 def merge(arguments: argparse.Namespace) -> int:
+    """Add the answers of other journals to the project's."""
     config = context.read_config(arguments)
-    path, cache = _journal(config), options.cache_folder(config)
-    sources = [
-        file
-        for source in arguments.sources
-        for file in sorted(source.rglob("journal.sqlite")) or [source]
-    ]
+    path = _journal(config)
+    cache = options.cache_folder(config)
+    sources = []
+    for source in arguments.sources:
+        inside = sorted(source.rglob("journal.sqlite"))
+        sources += inside or [source]
     added = counted(store.merge(path, sources), "answer")
     if cache is not None:
         hide_journal(path, cache)

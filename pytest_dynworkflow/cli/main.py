@@ -1,4 +1,8 @@
-"""The `dynworkflow` command: what is needed around a run. pytest stays the only runner."""
+"""The `dynworkflow` command: what is needed around a run. pytest stays the only runner.
+
+Each subcommand is a module of its name. The module's docstring is its help, and its `configure`
+adds its arguments and names the function that runs it and returns the exit code.
+"""
 
 from __future__ import annotations
 
@@ -22,12 +26,14 @@ from pytest_dynworkflow.cli import (
     undo,
 )
 from pytest_dynworkflow.model.errors import WorkflowError
+from pytest_dynworkflow.model.text import READABLE
 
 _SUBCOMMANDS = (new, doctor, smoke, skill, status, report, undo, baseline, journal)
 _INTERRUPTED = 130
 
 
 def make_parser() -> argparse.ArgumentParser:
+    """Return the parser of the command and all its subcommands."""
     parser = argparse.ArgumentParser(
         prog="dynworkflow",
         description="Set up and follow workflows. To run one: pytest workflows/NAME.py -n 8",
@@ -41,8 +47,9 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command, and return its exit code."""
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+        sys.stdout.reconfigure(errors=READABLE.errors)
     parser = make_parser()
     arguments = parser.parse_args(argv)
     if "run" not in arguments:

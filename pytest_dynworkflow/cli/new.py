@@ -46,6 +46,7 @@ _TAKEN = {*sys.stdlib_module_names, "conftest", "git", "py", "pydantic", "pytest
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `dynworkflow new`."""
     parser.add_argument("name", nargs="?", help="an example's name, or your own for a minimal one")
     parser.add_argument("--from", dest="example", help="start from this example")
     context.add_pytest_options(parser)
@@ -53,16 +54,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Write the workflow, and print the commands that run it."""
     examples = installation.examples()
-    name = (arguments.name or arguments.example or "").removeprefix("workflows/")
-    name = name.removesuffix(".py")
+    name = arguments.name or arguments.example or ""
+    name = name.removeprefix("workflows/").removesuffix(".py")
     if not name:
         _list(examples)
         return 0
-    if not re.fullmatch(r"[^\W\d][\w-]*", name):
-        raise SetupError(f"{name!r} cannot name a workflow; use letters, digits and _, as in audit")
-    if name in _TAKEN:
-        raise SetupError(f"Python already has a module {name!r}; try {name}_workflow")
+    _check_name(name)
     example = (arguments.example or name).removesuffix(".py").replace("-", "_")
     if arguments.example and example not in examples:
         raise SetupError(f"no example {example!r}; {choices_after(example, examples, 'examples')}")
@@ -70,18 +69,28 @@ def run(arguments: argparse.Namespace) -> int:
     root = context.project_root(config)
     path = root / "workflows" / f"{name}.py"
     shown = os.path.relpath(path)
-    if not _create(path, examples[example].read_bytes() if example in examples else _MINIMAL):
-        raise SetupError(f"{shown} exists, and is left as it is; choose another name")
     if example in examples:
-        print(f"Wrote {shown} from the example {example}.")
+        content = examples[example].read_bytes()
+        message = f"Wrote {shown} from the example {example}."
     else:
-        print(f"Wrote {shown}, a minimal workflow. `dynworkflow new` lists the examples.")
+        content = _MINIMAL.encode("utf-8")
+        message = f"Wrote {shown}, a minimal workflow. `dynworkflow new` lists the examples."
+    if not _create(path, content):
+        raise SetupError(f"{shown} exists, and is left as it is; choose another name")
+    print(message)
     print(_write_agents(root, options.agents_file(config) or root / DEFAULT_FILE))
     command = command_line([*installation.pytest_command(), shown])
     print(f"\nPlan:      {command} --wf-plan")
     print(f"Rehearse:  {command} --wf-agent fake")
     print(f"Run:       {command} -n 8 --wf-max-calls 100")
     return 0
+
+
+def _check_name(name: str) -> None:
+    if not re.fullmatch(r"[^\W\d][\w-]*", name):
+        raise SetupError(f"{name!r} cannot name a workflow; use letters, digits and _, as in audit")
+    if name in _TAKEN:
+        raise SetupError(f"Python already has a module {name!r}; try {name}_workflow")
 
 
 def _list(examples: dict[str, Path]) -> None:
@@ -93,6 +102,7 @@ def _list(examples: dict[str, Path]) -> None:
 
 
 def _write_agents(root: Path, file: Path) -> str:
+    """Write an agents.json for the installed CLIs if there is none, and say what was done."""
     shown = os.path.relpath(file)
     if os.path.lexists(file):
         return f"Kept {shown}."
@@ -100,16 +110,16 @@ def _write_agents(root: Path, file: Path) -> str:
     if not clis:
         return "No agent CLI is on PATH; `dynworkflow doctor` says how to install one."
     agents = {"default": clis[0]} | {name: name for name in clis[1:]}
-    _create(file, json.dumps({"agents": agents}, indent=2) + "\n")
+    _create(file, json.dumps({"agents": agents}, indent=2).encode("ascii") + b"\n")
     return f"Wrote {shown}: {clis[0]} plays every role."
 
 
-def _create(path: Path, content: str | bytes) -> bool:
-    """False if something is there already."""
+def _create(path: Path, content: bytes) -> bool:
+    """Write a new file. Return False, and write nothing, if something is there already."""
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with path.open("xb") as file:
-            file.write(content.encode("utf-8") if isinstance(content, str) else content)
+            file.write(content)
     except FileExistsError:
         return False
     return True

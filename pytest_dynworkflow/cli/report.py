@@ -11,6 +11,7 @@ from pytest_dynworkflow.model.errors import SetupError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `dynworkflow report`."""
     context.add_workflow_argument(parser, "the last to run")
     parser.add_argument("--path", action="store_true", help="only print where it is")
     context.add_pytest_options(parser)
@@ -18,6 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Print where the report is, and open it unless --path is given."""
     root = context.project_root(context.read_config(arguments))
     last = context.last_run(root, arguments.workflow)
     if last["report"] is None:

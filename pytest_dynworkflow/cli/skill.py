@@ -8,12 +8,14 @@ from pathlib import Path
 
 from pytest_dynworkflow.cli import context, installation
 from pytest_dynworkflow.model.errors import SetupError
+from pytest_dynworkflow.model.text import READABLE
 
 _FOLDERS = {".agents/skills": "codex, copilot and pi", ".claude/skills": "claude"}
 _ABOUT_SOURCE = re.compile(r"^SOURCE is .*(?:\n.+)*", re.MULTILINE)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `dynworkflow skill`."""
     actions = parser.add_subparsers(metavar="ACTION", required=True)
     install = actions.add_parser("install", help="copy it to .agents/skills and .claude/skills")
     install.add_argument("--user", action="store_true", help="in your home, for every project")
@@ -23,7 +25,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    base = Path.home() if arguments.user else context.project_root(context.read_config(arguments))
+    """Write the skill's files. If one of them cannot be replaced, write none."""
+    base = _base_folder(arguments)
     folders = {base / folder / "pytest-dynworkflow": clis for folder, clis in _FOLDERS.items()}
     texts = _texts()
     wanted = {folder / name: text for folder in folders for name, text in texts.items()}
@@ -42,7 +45,14 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _base_folder(arguments: argparse.Namespace) -> Path:
+    if arguments.user:
+        return Path.home()
+    return context.project_root(context.read_config(arguments))
+
+
 def _texts() -> dict[Path, str]:
+    """Return the skill's files by relative path, with this installation's source filled in."""
     folder = installation.skill_folder()
     texts = {
         path.relative_to(folder): path.read_text(encoding="utf-8") for path in folder.rglob("*.md")
@@ -55,5 +65,5 @@ def _texts() -> dict[Path, str]:
 
 
 def _differs(path: Path, text: str) -> bool:
-    installed = path.read_text(encoding="utf-8-sig", errors="replace")
+    installed = path.read_text(encoding="utf-8-sig", errors=READABLE.errors)
     return installed != text

@@ -18,11 +18,13 @@ _MAX_CALLS = 7
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `dynworkflow smoke`."""
     context.add_pytest_options(parser, "wf-agent", "wf-agents")
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Run the smoke workflow in a pytest of its own, and return its exit code."""
     config = context.read_config(arguments)
     with tempfile.TemporaryDirectory(prefix="dynworkflow-") as scratch:
         # The project's root and agents count. Its test set-up and its journal do not.

@@ -12,6 +12,7 @@ from pytest_dynworkflow.reports.text import counted, for_terminal
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `dynworkflow undo`."""
     context.add_workflow_argument(parser, "any")
     parser.add_argument("--run", dest="run_id", metavar="ID", help="an earlier run, by its id")
     context.add_pytest_options(parser)
@@ -19,6 +20,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """Restore the files, and return 1 if some edit had to stay."""
     from pytest_dynworkflow.landing.undo import undo
 
     root = context.project_root(context.read_config(arguments))

@@ -49,7 +49,7 @@ def test_status_and_report_from_a_subfolder(sandbox, dynworkflow, monkeypatch):
 
 
 def test_a_live_run_is_told_from_a_killed_one(sandbox, dynworkflow):
-    sandbox.workflow("import time\n@once\ndef wait():\n    time.sleep(60)")
+    sandbox.workflow("import threading\n@once\ndef wait():\n    threading.Event().wait()")
 
     def states():
         return [run["state"] for run in json.loads(dynworkflow("status", "--json").out)]
