@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 
 class Cancel:
-    """Set once, from any thread, and never cleared."""
+    """A flag that asks work to stop. It is set once, from any thread, and never cleared."""
 
     __slots__ = ("_callbacks", "_is_set", "_lock")
 
@@ -19,13 +19,16 @@ class Cancel:
         self._callbacks: dict[object, Callable[[], None]] = {}
 
     def set(self) -> None:
+        """Set the flag, and call the callbacks that wait for it."""
         with self._lock:
             self._is_set = True
-            callbacks, self._callbacks = self._callbacks, {}
+            callbacks = self._callbacks
+            self._callbacks = {}
         for callback in callbacks.values():
             callback()
 
     def is_set(self) -> bool:
+        """Return whether the work should stop."""
         return self._is_set
 
     @contextmanager
@@ -34,6 +37,7 @@ class Cancel:
         key = object()
         with self._lock:
             self._callbacks[key] = callback
+            # A signal handler may have called `set`, and with it the callback, since the last line.
             due = self._is_set and self._callbacks.pop(key, None) is not None
         try:
             if due:

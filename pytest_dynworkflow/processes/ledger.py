@@ -1,6 +1,7 @@
-"""The processes in flight, in a nameless file that workers append to and the watchdog inherits.
+"""The ledger: a list of running children, in a nameless file that the watchdog inherits.
 
-It finds a child that has emptied its environment, and it costs a call two small writes.
+Workers append to it. It finds a child that has emptied its environment, and so has lost its tag.
+It costs a call two small writes.
 """
 
 from __future__ import annotations
@@ -12,10 +13,12 @@ import time
 
 
 def note_start(ledger: int, pid: int, tag: str) -> None:
+    """Record that a child has started."""
     _append(ledger, f"+ {pid} {time.time():.0f} {tag}\n")
 
 
 def note_end(ledger: int, pid: int) -> None:
+    """Record that a child has ended."""
     _append(ledger, f"- {pid}\n")
 
 
@@ -26,11 +29,12 @@ def _append(ledger: int, line: str) -> None:
 
 
 def is_empty(ledger: int) -> bool:
+    """Return whether no child was ever started."""
     return os.fstat(ledger).st_size == 0
 
 
 def in_flight(ledger: int, prefix: str) -> dict[int, float]:
-    """When each unfinished process with such a tag was started, by process id."""
+    """Return when each unfinished child with such a tag was started, by process id."""
     if is_empty(ledger):
         return {}
     started: dict[bytes, float] = {}

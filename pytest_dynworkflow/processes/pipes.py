@@ -13,9 +13,10 @@ import time
 from collections.abc import Generator
 from typing import IO
 
-STDOUT, STDERR = 0, 1
+STDOUT = 0
+STDERR = 1
 Chunks = Generator[tuple[int, bytes], None, None]
-"""A stream and its next bytes. An empty chunk comes at least once a tick."""
+"""Pairs of a stream and its next bytes. An empty chunk each tick lets the reader time out."""
 
 TICK_SECONDS = 0.1
 # For the last bytes of a helper such as `tee`, which outlives the process by a moment.
@@ -23,15 +24,17 @@ LINGER_SECONDS = 0.1
 _CHUNK = 65536
 # No pipe holds more than this many chunks, so whatever comes later is a leftover's.
 _CHUNKS_IN_A_PIPE = 16
-_STDIN, _EXIT = -1, -2
+# What else the selector waits for.
+_STDIN = -1
+_EXIT = -2
 # Unlike epoll and kqueue, poll needs no descriptor of its own.
-_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
+_PipeSelector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 
 def polled_chunks(process: subprocess.Popen[bytes], stdin: bytes) -> Chunks:
-    """All in the calling thread."""
+    """Write `stdin` and yield the output, all in the calling thread."""
     assert process.stdin and process.stdout and process.stderr
-    with _Selector() as selector, contextlib.ExitStack() as cleanup:
+    with _PipeSelector() as selector, contextlib.ExitStack() as cleanup:
         selector.register(process.stdout.fileno(), selectors.EVENT_READ, STDOUT)
         selector.register(process.stderr.fileno(), selectors.EVENT_READ, STDERR)
         os.set_blocking(process.stdin.fileno(), False)
@@ -49,24 +52,33 @@ def polled_chunks(process: subprocess.Popen[bytes], stdin: bytes) -> Chunks:
         while selector.get_map() and reads_left:
             if linger_until is None and process.poll() is not None:
                 linger_until = time.monotonic() + LINGER_SECONDS
-            wait = TICK_SECONDS if linger_until is None else linger_until - time.monotonic()
+            wait = TICK_SECONDS
+            if linger_until is not None:
+                wait = linger_until - time.monotonic()
             ready = selector.select(wait)
             if wait <= 0:
-                reads_left = reads_left - 1 if ready else 0
+                # Time is up, so take only what is in the pipes already.
+                if not ready:
+                    break
+                reads_left -= 1
             for key, _ in ready:
                 if key.data == _STDIN:
-                    if unsent := _send(process.stdin, unsent):
-                        continue
-                elif key.data != _EXIT and (chunk := os.read(key.fd, _CHUNK)):
+                    unsent = _send(process.stdin, unsent)
+                    if not unsent:
+                        selector.unregister(key.fd)
+                elif key.data == _EXIT:
+                    selector.unregister(key.fd)
+                elif chunk := os.read(key.fd, _CHUNK):
                     yield key.data, chunk
-                    continue
-                selector.unregister(key.fd)
+                else:
+                    selector.unregister(key.fd)
             if linger_until is None:
                 yield STDOUT, b""
     yield from _until_exit(process)
 
 
 def _send(pipe: IO[bytes], unsent: memoryview) -> memoryview:
+    """Write what the pipe takes and return the rest. Close the pipe once nothing is left."""
     try:
         unsent = unsent[os.write(pipe.fileno(), unsent) :]
     except BlockingIOError:
@@ -86,7 +98,7 @@ def _until_exit(process: subprocess.Popen[bytes]) -> Chunks:
 
 
 def threaded_chunks(process: subprocess.Popen[bytes], stdin: bytes) -> Chunks:
-    """For Windows, which cannot poll pipes. Each thread closes its pipe when it is done."""
+    """Write `stdin` and yield the output with a thread per pipe, as Windows cannot poll them."""
     arrived: queue.SimpleQueue[tuple[int, bytes]] = queue.SimpleQueue()
     wanted = True
 
@@ -105,6 +117,7 @@ def threaded_chunks(process: subprocess.Popen[bytes], stdin: bytes) -> Chunks:
     threading.Thread(target=write, args=(process.stdin,), daemon=True).start()
     threading.Thread(target=read, args=(process.stdout, STDOUT), daemon=True).start()
     threading.Thread(target=read, args=(process.stderr, STDERR), daemon=True).start()
+    # Each thread closes its own pipe, so the caller must not.
     process.stdin = process.stdout = process.stderr = None
     open_pipes = 2
     try:
@@ -115,9 +128,10 @@ def threaded_chunks(process: subprocess.Popen[bytes], stdin: bytes) -> Chunks:
             except queue.Empty:
                 if exited:
                     return
-                stream, chunk = STDOUT, b""
-            else:
-                open_pipes -= not chunk
+                yield STDOUT, b""
+                continue
+            if not chunk:
+                open_pipes -= 1
             yield stream, chunk
         yield from _until_exit(process)
     finally:

@@ -16,9 +16,8 @@ from typing import Literal
 
 from pytest_dynworkflow.processes import ledger, pipes
 from pytest_dynworkflow.processes.cancel import Cancel
-from pytest_dynworkflow.processes.guard import current_guard
+from pytest_dynworkflow.processes.guard import DETACHED, current_guard
 from pytest_dynworkflow.processes.tags import TAG_VARIABLE, with_outer_tags
-from pytest_dynworkflow.processes.watchdog import DETACHED
 
 OUTPUT_LIMIT = 64 * 1024 * 1024
 """Bytes of stdout and stderr together. A process that prints more is ended as a flood."""
@@ -26,12 +25,16 @@ OUTPUT_LIMIT = 64 * 1024 * 1024
 FLOOD_KEPT = 64 * 1024
 
 EndReason = Literal["exit", "timeout", "cancelled", "flood", "stopped"]
+"""Why a process ended. `stopped` means that a line callback asked for it."""
+
 OnLine = Callable[[bytes], bool | None]
 """Gets each line without its line break. Returning True stops the process."""
 
 
 @dataclass(frozen=True, slots=True)
 class Finished:
+    """What a process printed, and how it ended."""
+
     exit_code: int | None
     """None unless the process ended by itself. Negative if a signal ended it."""
     stdout: bytes
@@ -39,7 +42,7 @@ class Finished:
     ended: EndReason
 
 
-class _Child(subprocess.Popen[bytes]):
+class _TaggedProcess(subprocess.Popen[bytes]):
     """A tagged process in a session of its own, noted in the guard's ledger."""
 
     def __init__(
@@ -73,6 +76,7 @@ class _Child(subprocess.Popen[bytes]):
         ledger.note_start(self._guard.ledger, self.pid, self._tag)
 
     def end_tree(self, grace: float | None = None) -> None:
+        """End the process and all that it started, in whatever session."""
         from pytest_dynworkflow.processes.sweep import sweep
 
         if not self._released:
@@ -81,25 +85,28 @@ class _Child(subprocess.Popen[bytes]):
             self.wait()
 
     def end_group(self) -> None:
-        """One system call, so leftovers in other sessions live until the run ends."""
+        """End its process group, in one system call. Other sessions live until the run ends."""
         if sys.platform != "win32":
             with contextlib.suppress(OSError):
                 os.killpg(self.pid, signal.SIGKILL)
 
     def release(self) -> None:
+        """Take the process off the ledger, if it has ended."""
         if not self._released and self.returncode is not None:
             self._released = True
             ledger.note_end(self._guard.ledger, self.pid)
 
 
-class _Stream:
+class _OutputBuffer:
+    """Collects one output stream, and passes each complete line to a callback."""
+
     def __init__(self, on_line: OnLine | None) -> None:
         self.data = bytearray()
         self._on_line = on_line
         self._line_start = 0
 
     def add(self, chunk: bytes) -> bool:
-        """Whether the callback asked to stop."""
+        """Take a chunk, and return whether the callback asked to stop."""
         self.data += chunk
         if self._on_line is None or b"\n" not in chunk:
             return False
@@ -108,10 +115,12 @@ class _Stream:
         return any(self._on_line(line.removesuffix(b"\r")) is True for line in lines)
 
     def drop_middle(self) -> None:
+        """Keep only both ends of a flood."""
         if len(self.data) > 2 * FLOOD_KEPT:
             self.data[FLOOD_KEPT:-FLOOD_KEPT] = b"\n[...]\n"
 
     def flush(self) -> None:
+        """Pass on a last line that has no line break."""
         if self._on_line is not None and self._line_start < len(self.data):
             self._on_line(bytes(self.data[self._line_start :]))
 
@@ -130,10 +139,12 @@ def run_process(
     """Run an argv, or a shell string, to its end. Raises OSError if it cannot be started."""
     if cancel is not None and cancel.is_set():
         return Finished(None, b"", b"", "cancelled")
-    stdout, stderr = streams = _Stream(on_line), _Stream(on_stderr_line)
+    stdout = _OutputBuffer(on_line)
+    stderr = _OutputBuffer(on_stderr_line)
+    streams = {pipes.STDOUT: stdout, pipes.STDERR: stderr}
     deadline = time.monotonic() + timeout
     ended: EndReason | None = None
-    child = _Child(argv, cwd, env, bufsize=0)
+    child = _TaggedProcess(argv, cwd, env, bufsize=0)
     try:
         with contextlib.closing(pipes.chunks(child, stdin)) as chunks:
             for stream, chunk in chunks:
@@ -171,11 +182,11 @@ def start_process(
     argv: list[str] | str, *, cwd: str | Path, env: Mapping[str, str]
 ) -> subprocess.Popen[bytes]:
     """Start a long-lived process with three pipes, which the caller reads and closes."""
-    return _Child(argv, cwd, env, bufsize=-1)
+    return _TaggedProcess(argv, cwd, env, bufsize=-1)
 
 
 def end_process(process: subprocess.Popen[bytes], grace: float | None = None) -> None:
     """End a process from `start_process`, with all that it started."""
-    assert isinstance(process, _Child)
+    assert isinstance(process, _TaggedProcess)
     process.end_tree(grace)
     process.release()

@@ -7,20 +7,25 @@ import re
 import shutil
 from pathlib import Path
 
+from pytest_dynworkflow.model.text import READABLE
+
 _NPM_TARGET = re.compile(r'"%~?dp0%?\\([^"]+)"\s+%\*')
 _READ_BY_CMD = re.compile(r'["%!^&|<>()\r\n]')
 
 
 def without_shim(argv: list[str], cwd: Path, path: str | None) -> list[str]:
-    """An argv whose arguments cmd.exe cannot take for code. Raises OSError if there is none."""
+    """Return an argv whose arguments cmd.exe cannot take for code, or raise OSError."""
     name, *arguments = argv
-    program = shutil.which(name if Path(name).name == name else str(cwd / name), path=path)
+    if Path(name).name == name:
+        program = shutil.which(name, path=path)
+    else:
+        program = shutil.which(str(cwd / name), path=path)
     if program is None:
         raise FileNotFoundError(errno.ENOENT, "no such program", name)
     shim = Path(program)
     if shim.suffix.lower() not in (".cmd", ".bat"):
         return [program, *arguments]
-    text = shim.read_text(encoding="utf-8", errors="replace")
+    text = shim.read_text(encoding="utf-8", errors=READABLE.errors)
     if match := _NPM_TARGET.search(text):
         target = shim.parent.joinpath(*match[1].split("\\"))
         if target.suffix.lower() == ".exe":

@@ -198,7 +198,13 @@ def test_no_agent_or_child_of_one_outlives_the_run(sandbox, cli, model, ending):
 
     def has_started_a_command():
         list(map(alive, psutil.Process(run.pid).children(recursive=True)))
-        return any(process.name() == "tail" for process in family if alive(process))
+        for process in filter(alive, family):
+            try:
+                if process.name() == "tail":
+                    return True
+            except psutil.NoSuchProcess:
+                continue
+        return False
 
     try:
         wait_for(has_started_a_command)

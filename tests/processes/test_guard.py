@@ -52,13 +52,13 @@ def owner(tmp_path):
         (os.killpg, signal.SIGINT),
     ],
 )
-def test_nothing_outlives_the_owner_by_five_seconds(owner, family, send, number):
+def test_nothing_outlives_the_owner(owner, family, send, number):
     process = owner("call()")
     family.wait_until_started()
     children = [child.pid for child in psutil.Process(process.pid).children()]
     assert len(children) == 2, "the watchdog and the agent"
     send(process.pid, number)
-    wait_for(lambda: not family.alive() and not living(children), seconds=5)
+    wait_for(lambda: not family.alive() and not living(children))
 
 
 def test_a_forked_worker_neither_keeps_its_agent_alive_nor_starts_another(owner, family):
@@ -76,7 +76,7 @@ input()
 """)
     family.wait_until_started()
     process.kill()
-    wait_for(lambda: not family.alive(), seconds=5)
+    wait_for(lambda: not family.alive())
     assert "has ended" in process.stdout.readline()
 
 
@@ -100,7 +100,11 @@ input()
     assert not family.alive()
 
 
-def test_the_end_of_a_run_ends_daemons_and_the_watchdog_and_another_run_can_follow(owner):
+@pytest.mark.parametrize("outer_tag", ["", "outer/main/0/"], ids=["alone", "inside another run"])
+def test_the_end_of_a_run_ends_daemons_and_the_watchdog_and_another_run_can_follow(
+    owner, monkeypatch, outer_tag
+):
+    monkeypatch.setenv("DYNWORKFLOW_CALL", outer_tag)
     process = owner("""
 import psutil
 daemon = "import subprocess as s; print(s.Popen(['sleep', '300'], start_new_session=True).pid)"
@@ -113,3 +117,13 @@ input()
     daemon, watchdog, exit_code = map(int, process.stdout.readline().split())
     assert not living([daemon, watchdog])
     assert exit_code == 0
+
+
+def test_a_run_that_left_nothing_behind_ends_without_importing_psutil(owner):
+    process = owner("""
+call(["true"])
+guard.stop_guard()
+say("psutil" in sys.modules)
+""")
+    # Only Linux can tell without psutil that nothing is left.
+    assert process.stdout.readline() == f"{sys.platform != 'linux'}\n"

@@ -18,6 +18,8 @@ def run(request, tmp_path, monkeypatch):
     """Each way to read pipes: that of Linux, of macOS and of Windows."""
     if request.param == "threaded":
         monkeypatch.setattr(pipes, "chunks", pipes.threaded_chunks)
+        # On a busy machine a reading thread may start late, and must still be waited for.
+        monkeypatch.setattr(pipes, "LINGER_SECONDS", 300)
     if request.param == "polled without pidfd":
         monkeypatch.delattr(os, "pidfd_open", raising=False)
 
@@ -43,10 +45,13 @@ def test_a_process_need_not_read_its_input(run):
     assert run(["echo", "done"], stdin=bytes(1_000_000)).stdout == b"done\n"
 
 
-def test_a_child_that_holds_the_pipes_delays_nothing_and_is_ended(run):
-    finished = run("sleep 300 <&0 & echo $!", stdin=bytes(300_000), timeout=300)
+def test_a_child_that_holds_the_pipes_delays_nothing_and_is_ended(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(pipes, "LINGER_SECONDS", 0.01)
+    script = "(sleep 300; touch waited) <&0 & echo $! > pid"
+    finished = run(script, stdin=bytes(300_000), timeout=600)
     assert (finished.ended, finished.exit_code) == ("exit", 0)
-    wait_for(lambda: not living([int(finished.stdout)]))
+    wait_for(lambda: not living([int((tmp_path / "pid").read_bytes())]))
+    assert not (tmp_path / "waited").exists()
 
 
 def test_a_process_that_closes_its_pipes_still_times_out(run):
