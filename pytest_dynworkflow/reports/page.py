@@ -73,6 +73,7 @@ class _PageData:
         self._prose = _CharacterBudget(400_000)
 
     def build(self) -> dict[str, Any]:
+        """Return the data. Call this once, because it spends the budgets."""
         overview = self._overview
         run = self._run
         docs = {step.name: clip(step.doc, 300) for step in run.steps}

@@ -41,6 +41,7 @@ class Spend:
     unknown_tokens: int = 0
 
     def add(self, usage: Usage) -> None:
+        """Count one request."""
         self.requests += 1
         if usage.cost is None:
             self.unknown_cost += 1
@@ -53,6 +54,7 @@ class Spend:
             self.tokens = (self.tokens or 0) + tokens
 
     def include(self, other: Spend) -> None:
+        """Add another sum to this one."""
         self.requests += other.requests
         self.estimated |= other.estimated
         self.unknown_cost += other.unknown_cost
@@ -64,6 +66,7 @@ class Spend:
 
     @property
     def cost_text(self) -> str:
+        """The cost, as in `at least $0.42 (unknown for 1 request)`."""
         if self.cost is None or (self.unknown_cost and not self.cost):
             return "cost unknown"
         if 0 < self.cost < 0.0001:
@@ -84,6 +87,7 @@ class Spend:
 
     @property
     def tokens_text(self) -> str:
+        """The tokens, as in `81,000 tokens`."""
         if self.tokens is None:
             return "tokens unknown"
         if self.unknown_tokens:
@@ -138,6 +142,7 @@ class Tally:
     saved: Spend = field(default_factory=Spend)
 
     def add(self, item: ItemRecord) -> None:
+        """Count one item, with its calls."""
         self.total += 1
         self.outcomes[outcome_of(item)] += 1
         if item.status == "pending":
@@ -159,6 +164,7 @@ class Tally:
                     self.spent.add(attempt.usage)
 
     def include(self, other: Tally) -> None:
+        """Add another tally to this one."""
         self.total += other.total
         self.checked += other.checked
         self.outcomes.update(other.outcomes)

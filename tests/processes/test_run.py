@@ -47,7 +47,7 @@ def test_a_process_need_not_read_its_input(run):
 
 def test_a_child_that_holds_the_pipes_delays_nothing_and_is_ended(run, tmp_path, monkeypatch):
     monkeypatch.setattr(pipes, "LINGER_SECONDS", 0.01)
-    script = "(sleep 300; touch waited) <&0 & echo $! > pid"
+    script = "(sleep 300 && touch waited) <&0 & echo $! > pid"
     finished = run(script, stdin=bytes(300_000), timeout=600)
     assert (finished.ended, finished.exit_code) == ("exit", 0)
     wait_for(lambda: not living([int((tmp_path / "pid").read_bytes())]))
