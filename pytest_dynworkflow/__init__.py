@@ -47,25 +47,25 @@ __all__ = [
 ]
 
 # Every pytest run on the machine imports this file, so each name is loaded on first use.
-_HOMES = {
-    "fixtures.agent": "Agent",
-    "fixtures.report": "Report",
-    "fixtures.shell": "Completed Shell",
-    "fixtures.workspace": "Workspace",
-    "model.errors": "AgentError GateError Rejected",
-    "model.run": "CallRecord ItemRecord Run Severity",
-    "workflow.finding": "Finding",
-    "workflow.parallel": "parallel",
-    "workflow.results": "History Outcome Results",
-    "workflow.sources": "changes files param",
-    "workflow.steps": "each gather once reject rounds",
-    "workspace.metric": "Comparison",
+_NAMES_BY_MODULE = {
+    "fixtures.agent": ["Agent"],
+    "fixtures.report": ["Report"],
+    "fixtures.shell": ["Completed", "Shell"],
+    "fixtures.workspace": ["Workspace"],
+    "model.errors": ["AgentError", "GateError", "Rejected"],
+    "model.run": ["CallRecord", "ItemRecord", "Run", "Severity"],
+    "workflow.finding": ["Finding"],
+    "workflow.parallel": ["parallel"],
+    "workflow.results": ["History", "Outcome", "Results"],
+    "workflow.sources": ["changes", "files", "param"],
+    "workflow.steps": ["each", "gather", "once", "reject", "rounds"],
+    "workspace.metric": ["Comparison"],
 }
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        for module, names in _HOMES.items():
-            if name in names.split():
+        for module, names in _NAMES_BY_MODULE.items():
+            if name in names:
                 return getattr(import_module(f"{__name__}.{module}"), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -15,9 +15,12 @@ if TYPE_CHECKING:
 def pytest_dynworkflow_call(
     item: ItemRecord, call: CallRecord, prompt: str, answer: str | None
 ) -> None:
-    """A call was answered or replayed, or has failed (`answer` is None). Other calls wait."""
+    """Called after a call was answered or replayed, or has failed (`answer` is None).
+
+    Other calls wait until the hook returns.
+    """
 
 
 @pytest.hookspec
 def pytest_dynworkflow_finished(run: Run, folder: Path) -> None:
-    """A workflow's run has ended, however it ended, and its reports are in `folder`."""
+    """Called after a workflow's run has ended, however it ended. Its reports are in `folder`."""

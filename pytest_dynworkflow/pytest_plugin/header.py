@@ -18,7 +18,7 @@ from pytest_dynworkflow.project.project import Project
 
 
 def header_lines(
-    config: pytest.Config, settings: Settings, runs: list[Run], why_not_fork: str
+    config: pytest.Config, settings: Settings, runs: list[Run], why_not_fork: str | None
 ) -> Iterator[str]:
     agents = {role: info for run in runs for role, info in run.agents.items()}
     roles = defaultdict(list)

@@ -1,4 +1,4 @@
-"""Steps as pytest items."""
+"""Makes pytest items of steps, at collection and while the workflow runs."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ import functools
 import inspect
 import json
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import pytest
@@ -23,22 +24,37 @@ from pytest_dynworkflow.workflow.steps import Step
 from pytest_dynworkflow.workflow.values import results_of, to_json
 
 PLACEHOLDER = "*"
-_PARAM = type(pytest.param())
+"""The id that stands, at collection, for the items that a step gets at run time."""
+_PARAMETER_SET = type(pytest.param())
+
+
+@dataclass(frozen=True, slots=True)
+class _SourceEntry:
+    """One value in the list of an `@each`, with the id and marks that `pytest.param` gave it."""
+
+    value: object
+    id: object = None
+    marks: Sequence[pytest.Mark] = ()
 
 
 class StepItem(pytest.Function):
+    """The pytest item that runs a step once."""
+
     definition: StepDefinition
     item_id: str | None
     variant: int
+    """Which of the step's own parametrizations it is."""
     value: str | None = None
+    """Its value from the step's list, as JSON."""
     listed: object = NOT_LISTED
+    """That value itself."""
 
     def setup(self) -> None:
-        context, definition = self.stash[CONTEXT], self.definition
-        arguments = arguments_for(definition.step, context.job, self.listed)
+        context = self.stash[CONTEXT]
+        arguments = arguments_for(self.definition.step, context.job, self.listed)
         self.callspec.params.update(arguments)
         if not self.config.getoption("setupshow", False):
-            if definition.takes_our_agent:
+            if self.definition.takes_our_agent:
                 from pytest_dynworkflow.fixtures.agent import Agent
 
                 arguments["agent"] = Agent(context)
@@ -63,7 +79,7 @@ class StepItem(pytest.Function):
 
 
 class StepDefinition:
-    """One step of one module, and its items."""
+    """One step of one module. It makes the step's items from templates that pytest collected."""
 
     def __init__(
         self, module: pytest.Module, name: str, function: Callable[..., Any], step: Step
@@ -74,8 +90,9 @@ class StepDefinition:
         self.templates = _templates(module, name, function, step)
         self.variants = [template.callspec.id for template in self.templates]
         self.grows = isinstance(step.source, Step) or step.kind == "rounds"
+        """Whether its items are made at run time."""
         self.items: list[StepItem] = []
-        """Those known at collection. A step that grows has a placeholder in their stead."""
+        """The items known at collection. A step that grows has placeholders instead."""
 
     @functools.cached_property
     def place(self) -> tuple[os.PathLike[str] | str, int | None]:
@@ -86,26 +103,16 @@ class StepDefinition:
         return pytest_internals.fixture_modules(self.templates[0], "agent") == [fixtures.__name__]
 
     def collect(self) -> list[StepItem]:
-        variants = range(len(self.templates))
-        if not isinstance(self.step.source, list):
-            self.items = [self._make(PLACEHOLDER if self.grows else None, v) for v in variants]
-            return self.items
-        entries = [self._unpack(entry) for entry in self.step.source]
-        try:
-            values = [to_json(listed) for listed, _, _ in entries]
-        except ItemError as error:
-            raise SetupError(f"the source of step {self.name}: {error}") from None
-        repeats = RepeatCounter()
-        for entry, value, usual in zip(entries, values, listed_ids(values), strict=True):
-            listed, given, marks = entry
-            id = repeats.unique(item_id(json.dumps(given)) if isinstance(given, str) else usual)
-            for variant in variants:
-                item = self._make(id, variant, listed, marks)
-                item.value, item.listed = value, listed
-                self.items.append(item)
+        """Make the items that are known before anything runs."""
+        if isinstance(self.step.source, list):
+            self.items = self._listed_items(self.step.source)
+        else:
+            id = PLACEHOLDER if self.grows else None
+            self.items = [self._make(id, variant) for variant in range(len(self.templates))]
         return self.items
 
     def made_later(self, id: str | None, variant: int) -> StepItem:
+        """Make an item after collection."""
         item = self._make(id, variant)
         if self.grows:
             # With the marks that a conftest.py gave the placeholder.
@@ -113,34 +120,56 @@ class StepDefinition:
             item.keywords.update((mark.name, mark) for mark in item.own_markers)
         return item
 
-    def _unpack(self, entry: object) -> tuple[object, object, Iterable[pytest.Mark]]:
-        """Its value, and the id and marks that `pytest.param` gave it."""
-        if not isinstance(entry, _PARAM):
-            return entry, None, ()
+    def _listed_items(self, source: list[object]) -> list[StepItem]:
+        entries = [self._unpack(entry) for entry in source]
+        try:
+            texts = [to_json(entry.value) for entry in entries]
+        except ItemError as error:
+            raise SetupError(f"the source of step {self.name}: {error}") from None
+        items = []
+        repeats = RepeatCounter()
+        for entry, text, id in zip(entries, texts, listed_ids(texts), strict=True):
+            if isinstance(entry.id, str):
+                id = item_id(json.dumps(entry.id))
+            id = repeats.unique(id)
+            for variant in range(len(self.templates)):
+                item = self._make(id, variant, entry.value, entry.marks)
+                item.value = text
+                item.listed = entry.value
+                items.append(item)
+        return items
+
+    def _unpack(self, entry: object) -> _SourceEntry:
+        if not isinstance(entry, _PARAMETER_SET):
+            return _SourceEntry(entry)
         if len(entry.values) != 1:
             raise SetupError(
                 f"the source of step {self.name}: pytest.param takes one value here; "
                 "put several in a tuple"
             )
         marks = [m.mark if isinstance(m, pytest.MarkDecorator) else m for m in entry.marks]
-        return entry.values[0], entry.id, marks
+        return _SourceEntry(entry.values[0], entry.id, marks)
 
     def _make(
         self, id: str | None, variant: int, value: object = None, marks: Iterable[pytest.Mark] = ()
     ) -> StepItem:
         ids = [part for part in (id, self.variants[variant]) if part]
-        params = {self.step.argument: value} if self.step.argument else {}
+        params = {}
+        if self.step.argument:
+            params[self.step.argument] = value
         item: StepItem = pytest_internals.item_from_template(
             StepItem, self.templates[variant], ids, params, marks
         )
-        item.definition, item.item_id, item.variant = self, id, variant
+        item.definition = self
+        item.item_id = id
+        item.variant = variant
         return item
 
 
 def _templates(
     module: pytest.Module, name: str, function: Callable[..., Any], step: Step
 ) -> list[pytest.Function]:
-    """What pytest makes of the step as an ordinary test, with its fixtures and parametrizations."""
+    """Collect the step as an ordinary test, which gives one item for each parametrization."""
 
     # pytest refuses generator functions, and those whose names do not start with `test`.
     @functools.wraps(function)

@@ -1,10 +1,14 @@
-"""Command-line options and ini settings."""
+"""Declares our command-line options and ini settings, and reads their values.
+
+Every pytest run loads this module, so what only a workflow needs is imported where it is used.
+"""
 
 from __future__ import annotations
 
 import math
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
@@ -21,8 +25,8 @@ _DEFAULT_MAX_CALLS = 1000
 JOURNAL_IN_CACHE = Path("d", "dynworkflow", "journal.sqlite")
 PLAN_NEEDS_WORKFLOW = "--wf-plan needs a workflow: name its file on the command line"
 
-# Each of these is also the ini setting wf_NAME.
-_VALUES = {
+# The metavar and help of each option --wf-NAME that is also the ini setting wf_NAME.
+_VALUE_OPTIONS = {
     "agent": ("NAME", "Use this entry of agents.json, or this preset, for every role"),
     "agents": ("FILE", "Read agents from FILE (default: .dynamic-workflows/agents.json)"),
     "concurrency": ("N", "Most calls at once, over all workers (default: no limit)"),
@@ -32,21 +36,24 @@ _VALUES = {
     "journal": ("PATH", "Keep answers in this file or folder (default: in pytest's cache)"),
     "baseline": ("FILE", "Accepted findings (default: .dynamic-workflows/baseline.json)"),
 }
-_VARIABLES = {"concurrency": "WF_CONCURRENCY", "journal": "WF_JOURNAL"}
+_ENVIRONMENT_VARIABLES = {"concurrency": "WF_CONCURRENCY", "journal": "WF_JOURNAL"}
 _INI_TYPES: dict[str, Literal["int", "float"]] = {
-    "concurrency": "int",
-    "max-calls": "int",
-    "max-tokens": "int",
-    "max-cost": "float",
+    "wf_concurrency": "int",
+    "wf_max_calls": "int",
+    "wf_max_tokens": "int",
+    "wf_max_cost": "float",
 }
-WITH_VALUE = frozenset(f"--wf-{name}" for name in (*_VALUES, "set", "since", "shard"))
+_OUTPUT_OPTIONS = ("xmlpath", "log_file", "basetemp", "htmlpath", "report_log", "json_report_file")
+WITH_VALUE = frozenset(f"--wf-{name}" for name in (*_VALUE_OPTIONS, "set", "since", "shard"))
 
 
 def add_options(parser: pytest.Parser) -> None:
+    """Declare the --wf-* options and the wf_* settings."""
     group = parser.getgroup("dynworkflow", "workflows of coding agents")
-    for name, (metavar, text) in _VALUES.items():
+    for name, (metavar, text) in _VALUE_OPTIONS.items():
         group.addoption(f"--wf-{name}", metavar=metavar, help=text)
-        parser.addini(_ini(name), text, _INI_TYPES.get(name), default=None)
+        setting = _setting_name(name)
+        parser.addini(setting, text, _INI_TYPES.get(setting), default=None)
     text = "Set a param() of the workflow; may be repeated"
     group.addoption("--wf-set", action="append", default=[], metavar="NAME=VALUE", help=text)
     parser.addini("wf_set", "NAME=VALUE lines for workflows that have that param()", "linelist")
@@ -63,25 +70,28 @@ def add_options(parser: pytest.Parser) -> None:
 
 
 def read_settings(config: pytest.Config) -> Settings:
+    """Return the run's settings. Raise UsageError for one that is misspelled or not valid."""
     from pytest_dynworkflow.engine.settings import Settings
     from pytest_dynworkflow.pytest_plugin.misspellings import check_ini
     from pytest_dynworkflow.workers.xdist import worker_count
 
-    check_ini(config, [_ini(name) for name in (*_VALUES, "set", "no-apply", "fork")])
-    max_calls = _number(config, "max-calls", int, 0)
-    usual_baseline = find_project_root(config) / ".dynamic-workflows" / "baseline.json"
+    names = (*_VALUE_OPTIONS, "set", "no-apply", "fork")
+    check_ini(config, [_setting_name(name) for name in names])
+    max_calls = _number(config, "max-calls", int, least=0)
+    if max_calls is None:
+        max_calls = _DEFAULT_MAX_CALLS
     return Settings(
         agent=agent_override(config),
-        baseline=_path(config, "baseline") or (usual_baseline if usual_baseline.exists() else None),
+        baseline=_baseline_path(config),
         journal=journal_path(config),
         plan=config.option.wf_plan,
         fresh=config.option.wf_fresh,
         apply=not (config.option.wf_no_apply or ini(config, "wf_no_apply")),
-        shard=_shard(config.option.wf_shard),
+        shard=_parse_shard(config.option.wf_shard),
         concurrency=concurrency(config),
-        max_calls=_DEFAULT_MAX_CALLS if max_calls is None else max_calls,
-        max_tokens=_number(config, "max-tokens", int, 0),
-        max_cost=_number(config, "max-cost", float, 0),
+        max_calls=max_calls,
+        max_tokens=_number(config, "max-tokens", int, least=0),
+        max_cost=_number(config, "max-cost", float, least=0),
         workers=worker_count(config),
         last_failed=config.getoption("lf", False),
         failed_first=config.getoption("failedfirst", False),
@@ -89,122 +99,155 @@ def read_settings(config: pytest.Config) -> Settings:
 
 
 def ini(config: pytest.Config, name: str) -> Any:
+    """Return an ini setting. Raise UsageError, with its name, if its value has the wrong type."""
     try:
         return config.getini(name)
     except (TypeError, ValueError, pytest.UsageError) as error:
-        kind = _INI_TYPES.get(name.removeprefix("wf_").replace("_", "-"), "")
-        wanted = {"int": "needs a whole number", "float": "needs a number"}.get(
-            kind, "is not valid"
-        )
-        raise pytest.UsageError(f"the setting {name} {wanted}: {error}") from None
+        match _INI_TYPES.get(name):
+            case "int":
+                problem = "needs a whole number"
+            case "float":
+                problem = "needs a number"
+            case _:
+                problem = "is not valid"
+        raise pytest.UsageError(f"the setting {name} {problem}: {error}") from None
 
 
 def agent_override(config: pytest.Config) -> str | None:
+    """Return the agent that --wf-agent gives every role."""
     return _value(config, "agent")
 
 
 def agents_file(config: pytest.Config) -> Path | None:
+    """Return the file that --wf-agents names in place of the project's agents.json."""
     return _path(config, "agents")
 
 
 def concurrency(config: pytest.Config) -> int | None:
-    return _number(config, "concurrency", int, 1)
+    """Return the limit on calls at once."""
+    return _number(config, "concurrency", int, least=1)
 
 
 def assignments(given: list[str]) -> dict[str, str]:
-    pairs = [text.partition("=") for text in given]
-    for name, equals, _ in pairs:
+    """Parse the NAME=VALUE texts of --wf-set. The last value of a name wins."""
+    values = {}
+    for text in given:
+        name, equals, value = text.partition("=")
         if not equals or not name.strip():
             raise pytest.UsageError(f"--wf-set {name}{equals}: write it as NAME=VALUE")
-    return {name.strip(): value.strip() for name, _, value in pairs}
+        values[name.strip()] = value.strip()
+    return values
 
 
 def repeatable(config: pytest.Config) -> list[str]:
-    """The options that a command needs to repeat a part of this run."""
-    option, typed = config.option, tuple(typed_words(config))
-    names = [f"wf-{name}" for name in (*_VALUES, "since")] + ["rootdir", "confcutdir"]
-    words = [f"--{name}={value}" for name in names if (value := config.getoption(_dest(name)))]
-    words += [f"--wf-set={text}" for text in option.wf_set]
-    words += [f"--config-file={option.inifilename}"] if option.inifilename else []
-    for setting in option.override_ini or ():
-        words += ["-o", setting] if any(word.endswith(setting) for word in typed) else []
-    return words + [flag for flag in ("--wf-no-apply", "--noconftest") if config.getoption(flag)]
+    """Return the options that a command needs in order to repeat a part of this run."""
+    words = []
+    ours = [f"--wf-{name}" for name in (*_VALUE_OPTIONS, "since")]
+    for option in (*ours, "--rootdir", "--confcutdir"):
+        if value := config.getoption(option):
+            words.append(f"{option}={value}")
+    for assignment in config.option.wf_set:
+        words.append(f"--wf-set={assignment}")
+    if config.option.inifilename:
+        words.append(f"--config-file={config.option.inifilename}")
+    typed = typed_words(config)
+    for setting in config.option.override_ini or ():
+        if any(word.endswith(setting) for word in typed):
+            words += ["-o", setting]
+    for flag in ("--wf-no-apply", "--noconftest"):
+        if config.getoption(flag):
+            words.append(flag)
+    return words
 
 
 def pytests_cache(config: pytest.Config) -> Path:
+    """Return the folder of pytest's own cache."""
     return config.rootpath / _cache_dir(config)
 
 
 def cache_folder(config: pytest.Config) -> Path | None:
-    """pytest's cache, but under the project root where that is not pytest's rootdir."""
+    """Return pytest's cache folder as it would be in the project root, or None if it is off."""
     if not config.pluginmanager.has_plugin("cacheprovider"):
         return None
     return find_project_root(config) / _cache_dir(config)
 
 
 def journal_path(config: pytest.Config) -> Path | None:
+    """Return the journal's file, or None if answers are not kept."""
     if given := _path(config, "journal"):
-        return given / JOURNAL_IN_CACHE.name if given.is_dir() or not given.suffix else given
-    cache = cache_folder(config)
-    return cache and cache / JOURNAL_IN_CACHE
+        if given.is_dir() or not given.suffix:
+            return given / JOURNAL_IN_CACHE.name
+        return given
+    if cache := cache_folder(config):
+        return cache / JOURNAL_IN_CACHE
+    return None
 
 
 def output_paths(config: pytest.Config) -> list[Path]:
-    """What pytest and its usual plugins write during a run."""
-    names = ("xmlpath", "log_file", "basetemp", "htmlpath", "report_log", "json_report_file")
-    given = [config.getoption(name, None) for name in names]
-    written = [config.invocation_params.dir / path for path in given if path]
-    return written + [path for path in (cache_folder(config), journal_path(config)) if path]
+    """Return the files and folders that pytest and its usual plugins write during a run."""
+    paths = []
+    for option in _OUTPUT_OPTIONS:
+        if given := config.getoption(option, None):
+            paths.append(config.invocation_params.dir / given)
+    paths += filter(None, (cache_folder(config), journal_path(config)))
+    return paths
+
+
+def _baseline_path(config: pytest.Config) -> Path | None:
+    if given := _path(config, "baseline"):
+        return given
+    usual = find_project_root(config) / ".dynamic-workflows" / "baseline.json"
+    return usual if usual.exists() else None
 
 
 def _cache_dir(config: pytest.Config) -> Path:
     return Path(os.path.expandvars(config.getini("cache_dir"))).expanduser()
 
 
-def _dest(option: str) -> str:
-    return option.replace("-", "_")
+def _setting_name(name: str) -> str:
+    return f"wf_{name.replace('-', '_')}"
 
 
-def _ini(name: str) -> str:
-    return _dest(f"wf-{name}")
-
-
-def _given(config: pytest.Config, name: str) -> str | None:
-    """The command line wins over the environment, and both over the ini file."""
-    option: str | None = config.getoption(_ini(name))
+def _option_or_variable(config: pytest.Config, name: str) -> str | None:
+    option: str | None = config.getoption(_setting_name(name))
     if option == "":  # as from an unset shell variable, which must not lift a cap
         raise pytest.UsageError(f"--wf-{name} was given an empty value")
-    return option or os.environ.get(_VARIABLES.get(name, "")) or None
+    if option is None and name in _ENVIRONMENT_VARIABLES:
+        return os.environ.get(_ENVIRONMENT_VARIABLES[name]) or None
+    return option
 
 
 def _value(config: pytest.Config, name: str) -> str | None:
-    value = _given(config, name) or ini(config, _ini(name))
-    return None if value in (None, "") else str(value)
+    """Return the value from the command line, else the environment, else the settings file."""
+    value = _option_or_variable(config, name) or ini(config, _setting_name(name))
+    if value in (None, ""):
+        return None
+    return str(value)
 
 
 def _path(config: pytest.Config, name: str) -> Path | None:
     text = _value(config, name)
-    file = None if _given(config, name) else config.inipath
-    folder = file.parent if file else config.invocation_params.dir
-    return folder / Path(text).expanduser() if text else None
+    if text is None:
+        return None
+    path = Path(text).expanduser()
+    if config.inipath and _option_or_variable(config, name) is None:
+        return config.inipath.parent / path
+    return config.invocation_params.dir / path
 
 
-def _number(config: pytest.Config, name: str, kind: Callable[[str], N], least: int) -> N | None:
+def _number(config: pytest.Config, name: str, kind: Callable[[str], N], *, least: int) -> N | None:
     text = _value(config, name)
     if text is None:
         return None
-    try:
+    with suppress(ValueError):
         number = kind(text)
-    except ValueError:
-        pass
-    else:
         if least <= number < math.inf:
             return number
     wanted = "a whole number" if kind is int else "a number, such as 2.50,"
     raise pytest.UsageError(f"--wf-{name} needs {wanted} from {least} up; got {text!r}")
 
 
-def _shard(text: str | None) -> tuple[int, int] | None:
+def _parse_shard(text: str | None) -> tuple[int, int] | None:
     if text is None:
         return None
     index, _, count = text.partition("/")

@@ -1,4 +1,4 @@
-"""The run in pytest's terminal: a live area or plain lines, then the summary."""
+"""Shows a run in pytest's terminal: a live area or plain lines, then the summary."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ import pytest
 
 from pytest_dynworkflow.model.run import Run
 from pytest_dynworkflow.model.secrets import Mask
+from pytest_dynworkflow.model.text import READABLE
 from pytest_dynworkflow.reports.code_hosts import github_annotations
 from pytest_dynworkflow.reports.console import ColouredLine, live_lines, log_lines, summary_lines
 from pytest_dynworkflow.reports.folder import RunFolder
@@ -30,11 +31,17 @@ LIVE_ROWS = 24
 # Redrawing after pytest's output avoids flicker, but must not slow a stream of instant items.
 REDRAWS_PER_TICK = 12
 
+_USUAL_COLUMNS = 80
+_USUAL_ROWS = 24
 _ERASE_BELOW = "\x1b[J"
 
 
 class TerminalView:
-    """The live area lies below the cursor, which stays where pytest left it."""
+    """The plugin that shows the progress of the runs, and their summary.
+
+    The live area lies below the cursor, which stays where pytest left it. Another thread calls
+    `tick`, so the lock guards all output.
+    """
 
     def __init__(
         self, config: pytest.Config, runs: list[Run], folders: list[RunFolder], mask: Mask
@@ -52,11 +59,12 @@ class TerminalView:
         self._frame = ""
         self._drawn = False
         self._redraws = 0
-        self._line_is_fresh = False
+        self._at_line_start = False
         self._wait = FIRST_LINE_SECONDS
         self._due = 0.0
 
     def tick(self) -> None:
+        """Show the progress, if it is time to."""
         if self._out is None or self._paused or time.monotonic() < self._due:
             return
         if self._live:
@@ -65,6 +73,7 @@ class TerminalView:
             self._show_lines()
 
     def stop(self) -> None:
+        """Erase the live area, and show no more progress."""
         with self._lock:
             self._began = True
             self._erase()
@@ -74,7 +83,7 @@ class TerminalView:
                 self._out = None
 
     def _begin(self) -> None:
-        """Runs between items, when pytest's capture is off and stdout is the real one."""
+        """Open the terminal. Called between items, when stdout is not being captured."""
         self._began = True
         option = self._config.option
         if not self._config.pluginmanager.has_plugin("terminalreporter"):
@@ -86,9 +95,9 @@ class TerminalView:
             descriptor = os.dup(sys.stdout.fileno())
         except (OSError, ValueError):
             return
-        out = os.fdopen(descriptor, "w", encoding=sys.stdout.encoding, errors="replace")
+        out = os.fdopen(descriptor, "w", encoding=sys.stdout.encoding, errors=READABLE.errors)
         # With these, others write to the terminal at moments that we cannot know.
-        shared = getattr(option, "capture", "no") != "fd" or self._logs_live()
+        shared = getattr(option, "capture", "no") != "fd" or self._pytest_writes_during_items()
         self._live = (
             out.isatty()
             and self._config.get_terminal_writer().hasmarkup
@@ -97,10 +106,11 @@ class TerminalView:
             and os.environ.get("TERM") != "dumb"
             and (os.name != "nt" or "WT_SESSION" in os.environ)
         )
-        self._due = time.monotonic() + (FIRST_FRAME_SECONDS if self._live else self._wait)
+        first_wait = FIRST_FRAME_SECONDS if self._live else self._wait
+        self._due = time.monotonic() + first_wait
         self._out = out
 
-    def _logs_live(self) -> bool:
+    def _pytest_writes_during_items(self) -> bool:
         config = self._config
         if config.getoption("setupshow", False):
             return True
@@ -118,7 +128,7 @@ class TerminalView:
             with self._lock:
                 if self._out is None:
                     return
-                columns, rows = _size(self._out)
+                columns, rows = _terminal_size(self._out)
                 height = max(1, min(LIVE_ROWS, rows - 3) // max(1, len(statuses)))
                 markup = self._config.get_terminal_writer().markup
                 lines = [
@@ -138,11 +148,14 @@ class TerminalView:
             text for run in self._unfinished() for text in log_lines(status_of(run, self._mask))
         ]
         with self._lock:
-            if lines and not self._paused:
-                mid_line = self._config.get_terminal_writer().width_of_current_line > 0
-                start = "\n" if mid_line and not self._line_is_fresh else ""
-                self._write(start + "".join(f"{for_terminal(text, 2000)}\n" for text in lines))
-                self._line_is_fresh = True
+            if not lines or self._paused:
+                return
+            output = "".join(f"{for_terminal(text, 2000)}\n" for text in lines)
+            pytest_is_mid_line = self._config.get_terminal_writer().width_of_current_line > 0
+            if pytest_is_mid_line and not self._at_line_start:
+                output = f"\n{output}"
+            self._write(output)
+            self._at_line_start = True
 
     def _write(self, text: str) -> None:
         if self._out is not None:
@@ -162,7 +175,8 @@ class TerminalView:
             self._drawn = False
 
     @contextlib.contextmanager
-    def _making_way(self, *, redraw: bool) -> Iterator[None]:
+    def _live_area_erased(self, *, redraw: bool) -> Iterator[None]:
+        """Take the live area away while pytest writes."""
         with self._lock:
             self._erase()
             yield
@@ -176,18 +190,18 @@ class TerminalView:
         if not self._began:
             self._begin()
         self._paused = False
-        with self._making_way(redraw=True):
+        with self._live_area_erased(redraw=True):
             return (yield)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_logreport(self) -> Generator[None, None, None]:
-        self._line_is_fresh = False
-        with self._making_way(redraw=False):
+        self._at_line_start = False
+        with self._live_area_erased(redraw=False):
             return (yield)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_logfinish(self) -> Generator[None, None, None]:
-        with self._making_way(redraw=True):
+        with self._live_area_erased(redraw=True):
             return (yield)
 
     @pytest.hookimpl(optionalhook=True)
@@ -217,14 +231,14 @@ class TerminalView:
                 lines.append(ColouredLine(self._mask(folder.problem), "yellow"))
             for name in ("report.md", "report.html"):
                 if folder.wrote(name):
-                    lines.append(ColouredLine(f"report: {self._shown(folder.path / name)}"))
+                    lines.append(ColouredLine(f"report: {self._short_path(folder.path / name)}"))
             for line in lines:
                 terminalreporter.write_line(for_terminal(line.text, 4000), **_markup(line.colour))
             if os.environ.get("GITHUB_ACTIONS") == "true":
                 for command in github_annotations(overview):
                     terminalreporter.write_line(command)
 
-    def _shown(self, path: Path) -> Path:
+    def _short_path(self, path: Path) -> Path:
         start = self._config.invocation_params.dir
         return path.relative_to(start) if path.is_relative_to(start) else path
 
@@ -233,16 +247,16 @@ def _markup(colour: str | None) -> dict[str, bool]:
     return {colour: True} if colour else {}
 
 
-def _size(out: TextIO) -> tuple[int, int]:
+def _terminal_size(out: TextIO) -> tuple[int, int]:
     try:
         columns, rows = os.get_terminal_size(out.fileno())
     except OSError:
-        columns = rows = 0
-    return columns or 80, rows or 24
+        return _USUAL_COLUMNS, _USUAL_ROWS
+    return columns or _USUAL_COLUMNS, rows or _USUAL_ROWS
 
 
 def _below_cursor(lines: list[str]) -> str:
-    """The codes that draw `lines` under the cursor's line, and leave the cursor where it is."""
+    """Return the codes that draw `lines` under the cursor's line, and do not move the cursor."""
     if not lines:
         return ""
     # Index (ESC D) scrolls without changing the column. Once there is room, a saved position holds.

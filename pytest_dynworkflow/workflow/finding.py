@@ -16,7 +16,7 @@ class Finding(BaseModel):
     suggestion: str = Field(default="", description="How to fix it")
 
     def at_least(self, severity: str) -> bool:
-        """Whether this is as severe as `severity`, or more."""
+        """Return whether this is as severe as `severity`, or more."""
         if severity not in SEVERITIES:
             raise ValueError(f"unknown severity {severity!r}; choose from {', '.join(SEVERITIES)}")
         return SEVERITIES.index(self.severity) <= SEVERITIES.index(severity)

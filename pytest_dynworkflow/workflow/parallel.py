@@ -1,4 +1,4 @@
-"""Calls side by side inside one item."""
+"""Runs functions side by side inside one item, each in a thread."""
 
 from __future__ import annotations
 
@@ -16,27 +16,32 @@ _MAX_THREADS = 64
 
 @dataclass(frozen=True)
 class ParallelBranch:
-    """Where in an item's `parallel` calls the current thread is."""
+    """One callable of a `parallel` call, or the item's own thread, which is the default."""
 
     path: str = ""
+    """Its index in each `parallel` call around it, as in `/0/2`."""
     outer: ParallelBranch | None = None
     siblings: Sequence[Future[Any]] = ()
     index: int = 0
 
     def wait_for_earlier(self) -> None:
+        """Wait for the branches that would have ended by now if all ran one after another."""
         if self.outer is not None:
             self.outer.wait_for_earlier()
         wait(self.siblings[: self.index])
 
 
-class _Current(threading.local):
+class _ThreadBranch(threading.local):
+    """The branch that each thread runs."""
+
     branch = ParallelBranch()
 
 
-_current = _Current()
+_current = _ThreadBranch()
 
 
 def current_branch() -> ParallelBranch:
+    """Return the branch that this thread runs."""
     return _current.branch
 
 
@@ -77,7 +82,9 @@ def _run(branch: ParallelBranch, given: Callable[[], T]) -> T:
 
 
 def _precedence(error: BaseException) -> int:
-    """A branch's `reject` never hides that another failed or was cut off."""
+    """Rank errors, so that a branch's `reject` never hides that another failed or was cut off."""
     if isinstance(error, CutOff | StartOver):
         return 0
-    return 2 if isinstance(error, Rejected) else 1
+    if isinstance(error, Rejected):
+        return 2
+    return 1

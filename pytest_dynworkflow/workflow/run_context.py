@@ -16,16 +16,20 @@ STEP_ATTRIBUTE = "__wf__"
 
 @dataclass
 class RunContext:
+    """The state that a pytest run shares with the `files` and `param` calls of its workflows."""
+
     root: Path
     settings: dict[str, str] = field(default_factory=dict)
-    """From --wf-set."""
+    """The values given with --wf-set."""
     since: str | None = None
     outputs: list[Path] = field(default_factory=list)
-    """What the run itself writes."""
+    """The files and folders that the run itself writes."""
     params: dict[str, Any] = field(default_factory=dict)
+    """The value of each `param` so far."""
     left_out: dict[str, str] = field(default_factory=dict)
+    """The files that `files` passed over, each with the reason."""
     changed_only: bool = False
-    """A source was narrowed to changed files, so that having nothing to do is no mistake."""
+    """Whether a source was narrowed to changed files, so that an empty one is no mistake."""
     in_workflow: bool = False
     """False while an ordinary test imports the file, which no empty source should break."""
 
@@ -43,4 +47,7 @@ run_contexts: list[RunContext] = []
 
 
 def current_run_context() -> RunContext:
-    return run_contexts[-1] if run_contexts else RunContext(Path.cwd())
+    """Return the context of the innermost pytest run, or a new one outside pytest."""
+    if run_contexts:
+        return run_contexts[-1]
+    return RunContext(Path.cwd())

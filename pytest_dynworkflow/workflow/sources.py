@@ -24,7 +24,7 @@ def files(
     since: str | None = None,
     deleted: bool = False,
 ) -> list[str]:
-    """The project's text files that match, sorted, relative to the project root.
+    """Return the project's text files that match, sorted, relative to the project root.
 
         files("**/*.py", root="src", exclude=["**/migrations/**"])
 
@@ -39,42 +39,51 @@ def files(
         raise SetupError(
             'files() takes patterns one by one: files("*.py", "*.md") or files(*globs)'
         )
-    scope = current_run_context()
-    excluded = [exclude] if isinstance(exclude, str) else exclude
-    ref = scope.since or since
+    context = current_run_context()
+    if isinstance(exclude, str):
+        exclude = [exclude]
+    ref = context.since or since
     note_listing()
     try:
         with unwatched():
-            gone = deleted_files(scope.project, ref) if deleted and ref is not None else set()
-            listing = list_files(scope.project, globs or ["**/*"], os.fspath(root), excluded, gone)
-            changed = None if ref is None else changed_files(scope.project, ref) | gone
+            project = context.project
+            gone: set[str] = set()
+            if deleted and ref is not None:
+                gone = deleted_files(project, ref)
+            listing = list_files(project, globs or ["**/*"], os.fspath(root), exclude, gone)
+            if ref is None:
+                context.left_out.update(listing.left_out)
+                return list(listing.files)
+            changed = changed_files(project, ref) | gone
     except SetupError:
-        if scope.in_workflow:
+        if context.in_workflow:
             raise
         return []
-    scope.changed_only |= changed is not None
-    scope.left_out.update(
-        (path, why) for path, why in listing.left_out.items() if changed is None or path in changed
-    )
-    return [path for path in listing.files if changed is None or path in changed]
+    context.changed_only = True
+    for path, reason in listing.left_out.items():
+        if path in changed:
+            context.left_out[path] = reason
+    return [path for path in listing.files if path in changed]
 
 
 @dataclass(frozen=True)
 class FileChanges:
+    """How one file differs from an earlier commit."""
+
     diff: str
     lines: set[int]
     """The file's added or changed lines, as it is now."""
 
 
 def changes(file: str | os.PathLike[str], since: str = "HEAD") -> FileChanges:
-    """How a file differs from the merge base with `since`, or with `--wf-since` (which wins)."""
+    """Return how a file differs from the merge base with `since`, or `--wf-since` (which wins)."""
     from pytest_dynworkflow.project.changes import changed_lines, diff_since
 
-    scope = current_run_context()
-    ref, path = scope.since or since, os.fspath(file)
-    return FileChanges(
-        diff_since(scope.project, ref, path), changed_lines(scope.project, ref, path)
-    )
+    context = current_run_context()
+    ref = context.since or since
+    path = os.fspath(file)
+    diff = diff_since(context.project, ref, path)
+    return FileChanges(diff, changed_lines(context.project, ref, path))
 
 
 @overload
@@ -82,38 +91,47 @@ def param(name: str, default: None, *, choices: Sequence[str] = ...) -> str | No
 @overload
 def param(name: str, default: T, *, choices: Sequence[T] = ...) -> T: ...
 def param(name: str, default: Any, *, choices: Sequence[Any] = ()) -> Any:
-    """A setting of the default's type, given with `--wf-set name=value`.
+    """Return a setting of the default's type, given with `--wf-set name=value`.
 
     A list is written as `a,b,c` or as JSON, and a dict or a model as JSON.
     """
-    scope = current_run_context()
-    value = _parsed(name, scope.settings[name], default) if name in scope.settings else default
+    context = current_run_context()
+    value = default
+    if name in context.settings:
+        value = _parse_param(name, context.settings[name], default)
     if choices and value is not None and value not in choices:
         valid = ", ".join(map(str, choices))
         raise SetupError(f"--wf-set {name}={value}: choose from {valid}")
-    scope.params[name] = value
+    context.params[name] = value
     return value
 
 
-def _parsed(name: str, text: str, default: object) -> Any:
+def _parse_param(name: str, text: str, default: object) -> Any:
     if default is None or type(default) is str:
         return text
     from pydantic import BaseModel, ValidationError
 
     wanted: Any = type(default)
-    given: object = text
     try:
         if isinstance(default, list | tuple):
-            element: Any = type(default[0]) if default else str
-            wanted = list[element] if isinstance(default, list) else tuple[element, ...]
-            parts = [part.strip() for part in re.split(r",(?![^{]*})", text) if part.strip()]
-            given = json.loads(text) if text.startswith("[") and text.endswith("]") else parts
-        elif isinstance(default, dict | BaseModel):
-            given = json.loads(text)
-        return adapter(wanted).validate_python(given)
+            return _parse_sequence(text, default)
+        if isinstance(default, dict | BaseModel):
+            return adapter(wanted).validate_python(json.loads(text))
+        return adapter(wanted).validate_python(text)
     except ValueError as error:
         problem = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
         raise SetupError(
             f"--wf-set {name}={text}: needs a value of type {type(default).__name__}, "
             f"like the default {default!r} ({problem})"
         ) from None
+
+
+def _parse_sequence(text: str, default: list[Any] | tuple[Any, ...]) -> Any:
+    if text.startswith("[") and text.endswith("]"):
+        parts = json.loads(text)
+    else:
+        # A comma in braces, as in the glob *.{c,h}, separates nothing.
+        parts = [part.strip() for part in re.split(r",(?![^{]*})", text) if part.strip()]
+    element: Any = type(default[0]) if default else str
+    wanted: Any = list[element] if isinstance(default, list) else tuple[element, ...]
+    return adapter(wanted).validate_python(parts)

@@ -39,6 +39,7 @@ class Step:
     argument: str | None = None
     """The parameter that gets an `@each` value, or the history of `@rounds`."""
     source: Step | list[object] | None = None
+    """For `@each`: the values, or the step whose results they are."""
     needs: dict[str, Step] = field(default_factory=dict)
     """The steps that must end first, by the parameter that gets their results."""
     rounds: int = 0
@@ -51,12 +52,17 @@ class Step:
 
     @property
     def arguments(self) -> list[str]:
-        return [self.argument, *self.needs] if self.argument else list(self.needs)
+        """The parameters that the workflow fills in. The function's others are fixtures."""
+        if self.argument is None:
+            return list(self.needs)
+        return [self.argument, *self.needs]
 
     @property
     def upstream(self) -> list[Step]:
-        feeding = [self.source] if isinstance(self.source, Step) else []
-        return [*feeding, *self.needs.values()]
+        """The steps whose results it gets."""
+        if isinstance(self.source, Step):
+            return [self.source, *self.needs.values()]
+        return list(self.needs.values())
 
 
 def step_of(candidate: object) -> Step | None:
@@ -78,9 +84,9 @@ def each(**sources: Iterable[object] | Callable[..., Any]) -> Callable[[F], F]:
     if not sources:
         raise SetupError('@each needs a source, as in @each(file=files("**/*.py"))')
     (argument, given), *others = sources.items()
-    source = step_of(given) or _values(argument, given)
-    needs = _single_results("each", dict(others))
-    return lambda function: _mark(Step("each", function, argument, source, needs), function)
+    source = step_of(given) or _listed_values(argument, given)
+    needs = _single_result_steps("each", dict(others))
+    return lambda function: _attach(Step("each", function, argument, source, needs), function)
 
 
 def gather(**steps: Callable[..., Any]) -> Callable[[F], F]:
@@ -91,8 +97,8 @@ def gather(**steps: Callable[..., Any]) -> Callable[[F], F]:
     """
     if not steps:
         raise SetupError("@gather needs a step, as in @gather(findings=verify)")
-    needs = _steps("gather", steps)
-    return lambda function: _mark(Step("gather", function, needs=needs), function)
+    needs = _named_steps("gather", steps)
+    return lambda function: _attach(Step("gather", function, needs=needs), function)
 
 
 @overload
@@ -101,7 +107,9 @@ def once(function: F, /) -> F: ...
 def once() -> Callable[[F], F]: ...
 def once(function: F | None = None, /) -> F | Callable[[F], F]:
     """Make one item with no input: a planner, a baseline, or an agent that finds the items."""
-    return once if function is None else _mark(Step("once", function), function)
+    if function is None:
+        return once
+    return _attach(Step("once", function), function)
 
 
 def rounds(count: int, /, **steps: Callable[..., Any]) -> Callable[[F], F]:
@@ -111,11 +119,11 @@ def rounds(count: int, /, **steps: Callable[..., Any]) -> Callable[[F], F]:
     """
     if not isinstance(count, int) or not 1 <= count <= MAX_ITEMS:
         raise SetupError(f"@rounds needs a count from 1 up, as in @rounds(5); got {count!r}")
-    needs = _single_results("rounds", steps)
+    needs = _single_result_steps("rounds", steps)
 
     def decorate(function: F) -> F:
         argument = "history" if "history" in inspect.signature(function).parameters else None
-        return _mark(Step("rounds", function, argument, needs=needs, rounds=count), function)
+        return _attach(Step("rounds", function, argument, needs=needs, rounds=count), function)
 
     return decorate
 
@@ -125,7 +133,7 @@ def reject(reason: object) -> NoReturn:
     raise Rejected(str(reason))
 
 
-def _values(argument: str, given: object) -> list[object]:
+def _listed_values(argument: str, given: object) -> list[object]:
     if isinstance(given, str | bytes) or not isinstance(given, Iterable):
         raise SetupError(
             f"@each({argument}=...) needs a list, files(...) or another step; got {given!r:.80}"
@@ -133,11 +141,12 @@ def _values(argument: str, given: object) -> list[object]:
     values = list(itertools.islice(given, MAX_ITEMS + 1))
     if len(values) > MAX_ITEMS:
         raise SetupError(f"@each({argument}=...) has over {MAX_ITEMS:,} values; split the job")
-    # A set's own order differs between processes.
-    return sorted(values, key=to_json) if isinstance(given, set | frozenset) else values
+    if isinstance(given, set | frozenset):
+        values.sort(key=to_json)  # a set's own order differs between processes
+    return values
 
 
-def _steps(decorator: str, given: dict[str, Any]) -> dict[str, Step]:
+def _named_steps(decorator: str, given: dict[str, Any]) -> dict[str, Step]:
     found = {}
     for name, candidate in given.items():
         if (step := step_of(candidate)) is None:
@@ -148,8 +157,8 @@ def _steps(decorator: str, given: dict[str, Any]) -> dict[str, Step]:
     return found
 
 
-def _single_results(decorator: str, given: dict[str, Any]) -> dict[str, Step]:
-    needs = _steps(decorator, given)
+def _single_result_steps(decorator: str, given: dict[str, Any]) -> dict[str, Step]:
+    needs = _named_steps(decorator, given)
     for name, step in needs.items():
         if step.kind not in ("once", "gather"):
             raise SetupError(
@@ -159,7 +168,8 @@ def _single_results(decorator: str, given: dict[str, Any]) -> dict[str, Step]:
     return needs
 
 
-def _mark(step: Step, function: F) -> F:
+def _attach(step: Step, function: F) -> F:
+    """Check that the function fits the step, and store the step on it."""
     name = getattr(function, "__name__", repr(function))
     if not inspect.isfunction(function):
         raise SetupError(f"@{step.kind} goes on a function, and {name} is none")
@@ -169,10 +179,8 @@ def _mark(step: Step, function: F) -> F:
         raise SetupError(f"{name} has two step decorators; keep one")
     parameters = inspect.signature(function).parameters
     for argument in step.arguments:
-        if (
-            argument not in parameters
-            or parameters[argument].default is not inspect.Parameter.empty
-        ):
+        parameter = parameters.get(argument)
+        if parameter is None or parameter.default is not inspect.Parameter.empty:
             raise SetupError(
                 f"step {name} needs a parameter {argument!r}, with no default, "
                 f"for its @{step.kind}({argument}=...)"

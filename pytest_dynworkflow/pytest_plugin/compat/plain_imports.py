@@ -13,15 +13,20 @@ from importlib.machinery import ModuleSpec, PathFinder
 import pytest
 
 
-class _Finder:
+class _PlainFinder:
+    """An import finder for our own modules, which comes before pytest's rewriting one."""
+
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: object = None
     ) -> ModuleSpec | None:
-        return PathFinder.find_spec(name, path) if name.startswith("pytest_dynworkflow.") else None
+        if name.startswith("pytest_dynworkflow."):
+            return PathFinder.find_spec(name, path)
+        return None
 
 
 def install(config: pytest.Config) -> None:
-    finder = _Finder()
+    """Import our modules as they are, until this pytest run ends."""
+    finder = _PlainFinder()
     sys.meta_path.insert(0, finder)
 
     def remove() -> None:

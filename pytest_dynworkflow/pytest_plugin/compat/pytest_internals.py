@@ -1,4 +1,4 @@
-"""Every use of pytest beyond its documented API."""
+"""Small operations on pytest's items, fixtures and built-in plugins that its API lacks."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class PluginFixture:
 
 
 def plugin_fixtures(config: pytest.Config) -> Iterator[PluginFixture]:
-    """Those of the conftest.py files and plugins loaded so far, but for pytest's own and ours."""
+    """Yield the fixtures of the conftest.py files and third-party plugins loaded so far."""
     for name, plugin in config.pluginmanager.list_name_plugin():
         if not isinstance(plugin, types.ModuleType):
             continue
@@ -47,7 +47,10 @@ def plugin_fixtures(config: pytest.Config) -> Iterator[PluginFixture]:
 
 
 def module_with_node_id(nodeid: str, parent: Any, path: Path) -> pytest.Module:
-    id = type(parent.id)(path=nodeid) if hasattr(parent, "id") else nodeid  # text before 9.2
+    """Return a collector for the file that has the given node id."""
+    id: Any = nodeid
+    if hasattr(parent, "id"):  # from pytest 9.2 on, a node id is an object
+        id = type(parent.id)(path=nodeid)
     return pytest.Module.from_parent(parent, path=path, nodeid=id)
 
 
@@ -58,16 +61,19 @@ def item_from_template(
     params: dict[str, object],
     marks: Iterable[pytest.Mark],
 ) -> Any:
-    """An item like `template` with another id and other values, without collecting again."""
+    """Return an item like `template` with another id and other values, without collecting."""
     callspec = dataclasses.replace(
         template.callspec,
         params={**template.callspec.params, **params},
         marks=[*template.callspec.marks, *marks],
         _idlist=ids,
     )
+    name = template.originalname
+    if ids:
+        name += f"[{callspec.id}]"
     return kind.from_parent(
         template.parent,
-        name=f"{template.originalname}[{callspec.id}]" if ids else template.originalname,
+        name=name,
         callspec=callspec,
         fixtureinfo=template._fixtureinfo,
         keywords={callspec.id: True},
@@ -76,16 +82,17 @@ def item_from_template(
 
 
 def fill_in(item: pytest.Function, values: dict[str, object]) -> None:
-    """pytest does not look these fixtures up then, which would cost more than a replayed call."""
+    """Set fixture values, which spares pytest a look-up that costs more than a replayed call."""
     item.funcargs.update(values, request=item._request)
 
 
 def function_arguments(item: pytest.Function) -> dict[str, object]:
+    """Return the values that the item's function takes."""
     return {name: item.funcargs[name] for name in item._fixtureinfo.argnames}
 
 
 def fixture_modules(item: pytest.Item, name: str) -> list[str]:
-    """Where the item's fixture of that name is defined, and then each one that it wraps."""
+    """Return the module of the item's fixture of that name, then of each one that it wraps."""
     info = getattr(item, "_fixtureinfo", None)
     modules = []
     for definition in reversed(getattr(info, "name2fixturedefs", {}).get(name, ())):
@@ -96,12 +103,14 @@ def fixture_modules(item: pytest.Item, name: str) -> list[str]:
 
 
 def run_without_logging(item: pytest.Item, nextitem: pytest.Item) -> list[pytest.TestReport]:
+    """Set up, call and tear down an item, and return the reports without logging them."""
     runner: Any = item.config.pluginmanager.get_plugin("runner")
     reports: list[pytest.TestReport] = runner.runtestprotocol(item, log=False, nextitem=nextitem)
     return reports
 
 
 def forget_captured_output(item: pytest.Item) -> None:
+    """Free the output that pytest has captured for the item."""
     item._report_sections = []
 
 
@@ -110,54 +119,61 @@ def tear_down_towards(session: pytest.Session, item: pytest.Item | None) -> None
     session._setupstate.teardown_exact(item)
 
 
+class _QuietConfig:
+    """A stand-in for the config that does not tell plugins about deselected items."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self.hook = types.SimpleNamespace(pytest_deselected=lambda items: None)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._config, name)
+
+
 def keeps_passing_filters(config: pytest.Config) -> Callable[[pytest.Item], bool]:
-    """pytest's own -k and -m, for one item, without reporting it as deselected."""
-
-    class Quiet:
-        hook = types.SimpleNamespace(pytest_deselected=lambda items: None)
-
-        def __getattr__(self, name: str) -> Any:
-            return getattr(config, name)
-
+    """Return a function that tells whether an item passes -k and -m, and reports nothing."""
     marks: Any = config.pluginmanager.get_plugin("mark")
 
     def passes(item: pytest.Item) -> bool:
         items = [item]
-        marks.pytest_collection_modifyitems(items=items, config=Quiet())
+        marks.pytest_collection_modifyitems(items=items, config=_QuietConfig(config))
         return bool(items)
 
     return passes
 
 
 def stop_filtering_files_by_last_failed(config: pytest.Config) -> None:
+    """Keep --lf from leaving files and items out while pytest collects."""
     if config.pluginmanager.has_plugin("lfplugin-collwrapper"):
         config.pluginmanager.unregister(name="lfplugin-collwrapper")
 
 
 def stop_selecting_last_failed(config: pytest.Config) -> None:
+    """Keep --lf and --ff from deselecting or reordering the collected items."""
     plugin: Any = config.pluginmanager.get_plugin("lfplugin")
     if plugin is not None:
         plugin.active = False
 
 
 def stop_skipping_stepwise(config: pytest.Config) -> None:
-    """Items do not run in the order of collection, and those that passed replay for free."""
+    """Keep --sw from skipping items: they do not run in the order of collection."""
     plugin: Any = config.pluginmanager.get_plugin("stepwiseplugin")
     if plugin is not None:
         plugin.reset = True
 
 
 def ini_keys(config: Any) -> set[str]:
-    """Every key that pytest read from its settings file or from -o, known or not."""
+    """Return every key that pytest read from its settings file or from -o, known or not."""
     return set(config._inicfg if hasattr(config, "_inicfg") else config.inicfg)
 
 
 def last_failed_ids(config: pytest.Config) -> set[str]:
+    """Return the node ids that pytest remembers as failed."""
     return set(config.cache.get("cache/lastfailed", {}))
 
 
 def forget_deselected(config: pytest.Config, items: set[pytest.Item]) -> None:
-    """Whether a workflow's item is deselected is only known when its turn comes."""
+    """Take items out of the count of deselected ones. A workflow decides that as it runs."""
     terminal: Any = config.pluginmanager.get_plugin("terminalreporter")
     if terminal is not None and "deselected" in terminal.stats:
         others = [item for item in terminal.stats["deselected"] if item not in items]
@@ -165,18 +181,25 @@ def forget_deselected(config: pytest.Config, items: set[pytest.Item]) -> None:
 
 
 def base_temporary_folder(config: Any, items: Iterable[pytest.Item]) -> Path | None:
-    """Only if it may be used: making one has pytest delete an old one, which can take long."""
-    factory = getattr(config, "_tmp_path_factory", None)
+    """Return the folder that holds each `tmp_path`, or None if the run has no use for one.
+
+    Making it has pytest delete an old one, which can take long.
+    """
+    factory: pytest.TempPathFactory | None = getattr(config, "_tmp_path_factory", None)
+    if factory is None:
+        return None
     names = {name for item in items for name in getattr(item, "fixturenames", ())}
-    wanted = config.getoption("basetemp", None) or "tmp_path_factory" in names
-    return factory.getbasetemp() if factory and wanted else None
+    if config.getoption("basetemp", None) or "tmp_path_factory" in names:
+        return factory.getbasetemp()
+    return None
 
 
 def become_worker(config: Any, temporary: Path | None, worker: str) -> None:
     """Give a forked process its own capture files and temporary folder, as xdist's have."""
     if temporary is not None:
         factory = config._tmp_path_factory
-        factory._given_basetemp, factory._basetemp = temporary / f"popen-{worker}", None
+        factory._given_basetemp = temporary / f"popen-{worker}"
+        factory._basetemp = None
     capture = config.pluginmanager.get_plugin("capturemanager")
     if capture is not None:
         capture.stop_global_capturing()
