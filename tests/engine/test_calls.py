@@ -86,7 +86,8 @@ def test_a_step_cannot_swallow_a_budget_stop(sandbox):
 @every_mode
 def test_concurrency_holds_across_workers_and_parallel(sandbox):
     log = sandbox.flag("log")
-    prompt = f"append {log} +1\nawait-lines {log} 2\nappend {log} -1\nsay ok"
+    # Two calls must meet. The sleep only gives a third the chance to overlap them.
+    prompt = f"append {log} +1\nawait-lines {log} 2\nsleep 0.2\nappend {log} -1\nsay ok"
     sandbox.workflow(f"""
         @each(n=range(4))
         def ask(n, agent):

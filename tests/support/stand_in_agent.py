@@ -1,9 +1,9 @@
 """A command agent for tests: `stand_in_agent.py FOLDER` logs each prompt there, and obeys it.
 
 The prompt's lines are orders: `say TEXT`, `unique`, `read PATH`, `write PATH TEXT`,
-`append PATH TEXT`, `await-lines PATH N`, `exit N`, `complain TEXT`, and, for a flag file in
-FOLDER: `touch FLAG`, `await FLAG`, `if FLAG ORDER`, `first FLAG ORDER`. `repaired ORDER` holds
-once an answer came back.
+`append PATH TEXT`, `await-lines PATH N`, `sleep SECONDS`, `exit N`, `complain TEXT`, and, for a
+flag file in FOLDER: `touch FLAG`, `await FLAG`, `if FLAG ORDER`, `first FLAG ORDER`.
+`repaired ORDER` holds once an answer came back.
 """
 
 import json
@@ -47,6 +47,8 @@ def obey(line):
     elif order in ("write", "append"):
         with pathlib.Path(first).open(order[0], encoding="utf-8") as file:
             file.write(others + "\n")
+    elif order == "sleep":
+        time.sleep(float(rest))
     elif order == "exit":
         sys.exit(int(rest))
     elif order == "complain":
