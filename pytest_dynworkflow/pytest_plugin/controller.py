@@ -42,8 +42,9 @@ class ControllerPlugin:
         config.pluginmanager.register(self._collection)
         config.pluginmanager.register(self._takeover)
 
-    @pytest.hookimpl(wrapper=True)
+    @pytest.hookimpl(wrapper=True, tryfirst=True)  # around the hook that records warnings
     def pytest_collection(self, session: pytest.Session) -> Generator[None, object, object]:
+        earlier_warnings = pytest_internals.count_warnings(self._config)
         result = yield
         if self._collection.files_with_steps:
             atexit.register(gc.freeze)  # spares the interpreter's last garbage collection
@@ -52,6 +53,8 @@ class ControllerPlugin:
         if not self._collection.workflows and not session.testsfailed:
             if self._config.option.wf_plan:
                 raise pytest.UsageError(options.PLAN_NEEDS_WORKFLOW)
+            if self._takeover.holds_session:
+                pytest_internals.forget_collection_counts(self._config, earlier_warnings)
             self._takeover.hand_back(session)
         return result
 

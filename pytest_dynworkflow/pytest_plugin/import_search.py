@@ -18,7 +18,7 @@ from pytest_dynworkflow.pytest_plugin import source_text
 # Reading all of a library such as pandas would slow down runs that have no workflow.
 _MAX_LIBRARY_DEPTH = 2
 _INSTALLED = re.compile(r"(.*/(?:site|dist)-packages)/(\w+)")
-_NOT_FOLLOWED = {*sys.stdlib_module_names, os.fsdecode(source_text.PACKAGE)}
+_NOT_FOLLOWED = {*sys.stdlib_module_names, "pytest", os.fsdecode(source_text.PACKAGE)}
 
 
 class ImportSearch:

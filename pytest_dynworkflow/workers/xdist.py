@@ -54,6 +54,7 @@ class XdistTakeover:
     def __init__(self) -> None:
         self._held: dict[str, Any] = {}
         self._handed_back = False
+        self._skipped_files: list[pytest.CollectReport] = []
 
     def pytest_plugin_registered(
         self, plugin: object, plugin_name: str, manager: pytest.PytestPluginManager
@@ -62,13 +63,25 @@ class XdistTakeover:
             self._held[plugin_name] = plugin
             manager.unregister(plugin)
 
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.skipped:
+            self._skipped_files.append(report)
+
     def hand_back(self, session: pytest.Session) -> None:
         """Let xdist start its workers and run the session, as it would have."""
         self._handed_back = True
         for name, plugin in self._held.items():
             session.config.pluginmanager.register(plugin, name)
-        if "dsession" in self._held:
-            self._held["dsession"].pytest_sessionstart(session)
+        if dsession := self._held.get("dsession"):
+            # The workers collect anew, and what they report must not count twice.
+            for report in self._skipped_files:
+                dsession._failed_collection_errors[report.longrepr] = True
+            dsession.pytest_sessionstart(session)
+
+    @property
+    def holds_session(self) -> bool:
+        """Whether this run would be xdist's, but for us."""
+        return "dsession" in self._held
 
 
 class _NodeLike:

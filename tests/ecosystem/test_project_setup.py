@@ -334,6 +334,14 @@ def test_a_suite_with_no_workflow_reads_as_if_the_plugin_were_absent(sandbox):
     assert not (sandbox.root / ".dynamic-workflows" / "runs").exists()
 
 
+def test_a_run_that_xdist_gets_back_counts_nothing_twice(sandbox):
+    sandbox.workflow("import warnings\nwarnings.warn('old')\ndef test_a(): ...", "tests/test_a.py")
+    sandbox.write("tests/test_b.py", "def test_left_out(): ...")
+    sandbox.write("tests/test_c.py", "import pytest\npytest.importorskip('not_installed')")
+    result = sandbox.pytest("tests", "-n1", "-k", "not left_out")
+    assert result.parseoutcomes() == {"passed": 1, "skipped": 1, "warnings": 1}
+
+
 @pytest.mark.parametrize("mark", ["paid", "skipif(True, reason='no key')"])
 def test_a_suite_that_leaves_out_its_paid_tests_needs_no_agent(sandbox, mark):
     sandbox.agents(default={"command": ["no-such-program"]})

@@ -180,6 +180,22 @@ def forget_deselected(config: pytest.Config, items: set[pytest.Item]) -> None:
         terminal.stats["deselected"] = others
 
 
+def count_warnings(config: pytest.Config) -> int:
+    """Return how many warnings the terminal has recorded so far."""
+    terminal = config.pluginmanager.get_plugin("terminalreporter")
+    if terminal is None:
+        return 0
+    return len(terminal.stats.get("warnings", ()))
+
+
+def forget_collection_counts(config: pytest.Config, earlier_warnings: int) -> None:
+    """Take what collection deselected or warned about out of the terminal's summary."""
+    terminal = config.pluginmanager.get_plugin("terminalreporter")
+    if terminal is not None:
+        terminal.stats.pop("deselected", None)
+        del terminal.stats.get("warnings", [])[earlier_warnings:]
+
+
 def base_temporary_folder(config: Any, items: Iterable[pytest.Item]) -> Path | None:
     """Return the folder that holds each `tmp_path`, or None if the run has no use for one.
 
