@@ -41,7 +41,7 @@ def test_a_strict_project(sandbox, mode):
         testpaths = tests
         markers = slow
         filterwarnings = error
-        faulthandler_timeout = 0.001
+        faulthandler_timeout = 100
         addopts = --strict-markers --strict-config --import-mode=importlib --doctest-modules
             -m "not slow" -k "not slow" --deselect tests/test_x.py --durations=3 -rA
         """
@@ -55,17 +55,27 @@ def test_a_strict_project(sandbox, mode):
     assert "fork()" not in result.stderr.str()
 
 
-def test_the_faulthandler_timer_is_started_for_tests_and_not_for_steps(sandbox):
-    spy = "import faulthandler\nTIMERS = []\n"
-    spy += "faulthandler.dump_traceback_later = lambda seconds, **rest: TIMERS.append(seconds)"
-    sandbox.write("spy.py", spy)
-    sandbox.write("test_it.py", "def test_it(): ...")
-    sandbox.workflow("@once\ndef work(): ...")
+@every_mode
+def test_the_faulthandler_timer_is_started_for_tests_and_not_for_steps(sandbox, mode):
     sandbox.write(
-        "conftest.py", "import spy\ndef pytest_unconfigure(): print('timers', spy.TIMERS)"
+        "conftest.py",
+        """
+        import faulthandler
+
+        import pytest
+
+        TIMERS = []
+        faulthandler.dump_traceback_later = lambda seconds, **others: TIMERS.append(seconds)
+
+        @pytest.fixture
+        def timers():
+            yield TIMERS
+            TIMERS.clear()
+        """,
     )
-    result = sandbox.run("test_it.py", "-o", "faulthandler_timeout=50")
-    result.stdout.fnmatch_lines(["*2 passed*", "timers [[]50.0]"])
+    sandbox.workflow("@each(n=[1, 2])\ndef work(n, timers): assert timers == []")
+    sandbox.write("test_it.py", "def test_it(timers): assert timers == [50]")
+    sandbox.run("test_it.py", "-o", "faulthandler_timeout=50", *mode).assert_outcomes(passed=3)
 
 
 def test_a_doctest_run_does_not_hide_an_empty_source(sandbox):
