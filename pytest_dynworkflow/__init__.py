@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from pytest_dynworkflow.fixtures.agent import Agent
     from pytest_dynworkflow.fixtures.report import Report
-    from pytest_dynworkflow.fixtures.shell import Completed, Shell
+    from pytest_dynworkflow.fixtures.shell import Shell
     from pytest_dynworkflow.fixtures.workspace import Workspace
     from pytest_dynworkflow.model.errors import AgentError, GateError, Rejected
     from pytest_dynworkflow.model.run import CallRecord, ItemRecord, Run, Severity
+    from pytest_dynworkflow.processes.commands import Completed
     from pytest_dynworkflow.workflow.finding import Finding
     from pytest_dynworkflow.workflow.parallel import parallel
     from pytest_dynworkflow.workflow.results import History, Outcome, Results
@@ -50,10 +51,11 @@ __all__ = [
 _NAMES_BY_MODULE = {
     "fixtures.agent": ["Agent"],
     "fixtures.report": ["Report"],
-    "fixtures.shell": ["Completed", "Shell"],
+    "fixtures.shell": ["Shell"],
     "fixtures.workspace": ["Workspace"],
     "model.errors": ["AgentError", "GateError", "Rejected"],
     "model.run": ["CallRecord", "ItemRecord", "Run", "Severity"],
+    "processes.commands": ["Completed"],
     "workflow.finding": ["Finding"],
     "workflow.parallel": ["parallel"],
     "workflow.results": ["History", "Outcome", "Results"],

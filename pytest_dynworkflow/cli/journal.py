@@ -10,7 +10,7 @@ import pytest
 from pytest_dynworkflow.cli import context
 from pytest_dynworkflow.journal import store
 from pytest_dynworkflow.model.errors import SetupError
-from pytest_dynworkflow.project.hiding import hide_journal
+from pytest_dynworkflow.project.outputs import hide_journal
 from pytest_dynworkflow.pytest_plugin import options
 from pytest_dynworkflow.reports.text import counted
 

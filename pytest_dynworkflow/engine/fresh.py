@@ -1,59 +1,81 @@
-"""Answers that hold and yet are not wanted: after `--wf-fresh`, or a failed gate under `--lf`.
-
-A request is a time, and a call is asked afresh until it has an answer from after that. Requests
-are stored, so that `--lf` finishes a run that was cut off and asks for nothing a second time.
-"""
+"""Answers that hold and yet are not wanted: after `--wf-fresh`, or a failed gate under `--lf`."""
 
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import Callable, Iterable
 
+from pytest_dynworkflow.journal.cache import NotBefore
 from pytest_dynworkflow.journal.store import KeyValueTable
 from pytest_dynworkflow.model.run import ItemRecord
 
-_EVERY = ""
+EVERY = ""
+"""Stands for every item, or for every call of an item, in a request."""
 
 
 class FreshRequests:
-    def __init__(self, shelf: KeyValueTable, clock: Callable[[], int], *, resume: bool) -> None:
+    """The requests to ask afresh.
+
+    A request is a time, and a call is asked afresh until it has an answer from after that. Requests
+    are stored, so that `--lf` finishes a run that was cut off and asks for nothing a second time.
+    """
+
+    def __init__(self, table: KeyValueTable, now: Callable[[], int], *, resume: bool) -> None:
         """Without `resume` earlier requests lapse: a mistyped --wf-fresh must not cost it all."""
-        self._shelf = shelf
-        self._clock = clock
-        self._now = 0
-        self._asked: dict[str, dict[str, int]] = {k: json.loads(v) for k, v in shelf.items()}
+        self._table = table
+        # A run has one time, so that an item which restarts keeps its fresh answers.
+        self._time_of_run = functools.cache(now)
+        self._times: dict[str, dict[str, int]] = {}
+        """By item, and then by call."""
+        for item, stored in table.items():
+            self._times[item] = json.loads(stored)
         if not resume:
-            self._drop()
+            self._drop_all()
 
-    def ask(self, item: str = _EVERY, calls: Iterable[str] = (_EVERY,)) -> None:
-        """A run has one time, so an item that starts over keeps its fresh answers."""
-        self._now = self._now or self._clock()
-        if self.since(item) != self._now:
-            self._asked[item] = self._asked.get(item, {}) | dict.fromkeys(calls, self._now)
-            self._shelf.put(item, json.dumps(self._asked[item]).encode("ascii"))
+    def request(self, item: str, calls: Iterable[str]) -> None:
+        now = self._time_of_run()
+        if self._time_for(item, EVERY) != now:
+            self._times[item] = self._times.get(item, {}) | dict.fromkeys(calls, now)
+            self._table.put(item, json.dumps(self._times[item]).encode("ascii"))
 
-    def concerns(self, item: str) -> bool:
-        return item in self._asked or _EVERY in self._asked
+    def covers_all_calls(self, item: str) -> bool:
+        return self._time_for(item, EVERY) > 0
 
-    def since(self, item: str, call: str = _EVERY) -> int:
-        """Answers from before this time are not wanted. 0 if all are."""
-        own, shared = self._asked.get(item, {}), self._asked.get(_EVERY, {})
-        return max(shared.get(_EVERY, 0), own.get(_EVERY, 0), own.get(call, 0))
+    def not_before(self, item: str) -> NotBefore | None:
+        """Return what tells the journal which of the item's answers are not wanted, if any."""
+        if self._concerns(item):
+            return functools.partial(self._time_for, item)
+        return None
 
     def close(self, records: Iterable[ItemRecord]) -> None:
-        if self._asked and all(_has_verdict(r) for r in records if self.concerns(r.name)):
-            self._drop()
+        """Drop the requests if every item that they concern has come to a verdict."""
+        if self._times and all(_has_verdict(r) for r in records if self._concerns(r.name)):
+            self._drop_all()
 
-    def _drop(self) -> None:
-        while self._asked:
-            self._shelf.delete(self._asked.popitem()[0])
+    def _concerns(self, item: str) -> bool:
+        return item in self._times or EVERY in self._times
+
+    def _time_for(self, item: str, call: str) -> int:
+        own = self._times.get(item, {})
+        shared = self._times.get(EVERY, {})
+        return max(shared.get(EVERY, 0), own.get(EVERY, 0), own.get(call, 0))
+
+    def _drop_all(self) -> None:
+        for item in self._times:
+            self._table.delete(item)
+        self._times.clear()
 
 
-def found_wanting(record: ItemRecord) -> bool:
-    """Did its gate fail with all that it needed at hand? Only that speaks against its answers."""
-    answered = all(call.state in ("answered", "replayed") for call in record.calls)
-    return (record.status, record.cause) == ("failed", "gate") and answered and not record.missing
+def failed_its_gate(record: ItemRecord) -> bool:
+    """Return whether an item failed a check although it had all its answers and all its input.
+
+    Only such a failure speaks against its answers.
+    """
+    if record.status != "failed" or record.cause != "gate" or record.missing:
+        return False
+    return all(call.state in ("answered", "replayed") for call in record.calls)
 
 
 def _has_verdict(record: ItemRecord) -> bool:
-    return record.status in ("passed", "rejected", "partial", "skipped") or found_wanting(record)
+    return record.status in ("passed", "rejected", "partial", "skipped") or failed_its_gate(record)

@@ -1,75 +1,100 @@
-"""Answers what running items ask of the controller."""
+"""Answers what running items, and the merge queue, ask of the controller."""
 
 from __future__ import annotations
 
+import functools
+import os
 import threading
+from collections.abc import Iterator
 from concurrent.futures import Future
-from dataclasses import replace
-from pathlib import Path
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
-from pytest_dynworkflow.engine.calls import Calls, OnCall, ranked
-from pytest_dynworkflow.engine.job import Job, Task
-from pytest_dynworkflow.engine.limiter import ITEM_ENDED, Limiter, Waiter
+from pytest_dynworkflow.engine.calls import Calls, OnCall
+from pytest_dynworkflow.engine.clock import Clock
+from pytest_dynworkflow.engine.edits import JobEdits
+from pytest_dynworkflow.engine.job import Job
+from pytest_dynworkflow.engine.limiter import ITEM_ENDED, CommandRequest, Limiter
 from pytest_dynworkflow.engine.settings import Settings
-from pytest_dynworkflow.journal.cache import CacheLookup
+from pytest_dynworkflow.engine.task import Execution, ItemTask, Task
 from pytest_dynworkflow.journal.store import JournalFailed
 from pytest_dynworkflow.model import messages, wire
-from pytest_dynworkflow.model.answers import Answer, CallKey
-from pytest_dynworkflow.model.calls import UNTRACED
 from pytest_dynworkflow.model.errors import CutOff, ItemError
-from pytest_dynworkflow.model.run import Section
+from pytest_dynworkflow.model.run import CommandRecord, ItemRecord, Section
+from pytest_dynworkflow.processes.cancel import Cancel
+from pytest_dynworkflow.project.project import Project
 from pytest_dynworkflow.reports.findings import identify
-from pytest_dynworkflow.workflow.graph import ItemNode
 from pytest_dynworkflow.workflow.limits import MAX_ITEM_RECORDS, MAX_RESULT_BYTES
+
+if TYPE_CHECKING:
+    from pytest_dynworkflow.landing.queue import MergeQueue
+    from pytest_dynworkflow.processes.commands import CommandRunner
+
+_RECORDED = (
+    messages.OpenCall,
+    messages.TakeCommandSlot,
+    messages.AddSection,
+    messages.AddFindings,
+    messages.Progress,
+)
 
 
 class RequestHandler:
-    def __init__(self, settings: Settings, root: Path, flows: list[Job], on_call: OnCall) -> None:
+    """Serves requests from any thread, one at a time, under the run's lock."""
+
+    def __init__(
+        self, settings: Settings, project: Project, jobs: list[Job], on_call: OnCall, clock: Clock
+    ) -> None:
         self.lock = threading.RLock()
-        self.tasks: dict[int, Task] = {}
-        """Those that run now, by number."""
-        self._settings = settings
-        self._root = root
-        self._flows = flows
-        self.admission = Limiter(settings, self.lock, self.notice)
-        self.calls = Calls(self.admission, on_call)
-        self._measuring: dict[CallKey, CacheLookup] = {}
-        self.out_of_order = ""
+        """The run's lock. It guards the limiter, the calls, the records and the run folders."""
+        self.running: dict[int, Task] = {}
+        """The tasks that run now, by number."""
+        self.limiter = Limiter(settings, self.lock, self.notice, clock)
+        self.calls = Calls(self.limiter, on_call, clock)
+        self.edits = {
+            job: JobEdits(job, project, functools.partial(self._merge_queue, job)) for job in jobs
+        }
+        self.storage_failure: str | None = None
         """Why the run can keep nothing more, as on a full disk."""
+        self._settings = settings
+        self._project = project
+        self._jobs = jobs
+        # Without workers, an item's fixtures change this process's environment as it runs.
+        self._environ = dict(os.environ)
 
     def notice(self, text: str) -> None:
-        for flow in self._flows:
-            flow.notice(text)
+        """Add a line to the summary of every job."""
+        for job in self._jobs:
+            job.notice(text)
 
     def handle(self, message: messages.Message) -> object:
-        """The reply, or a Future of it."""
+        """Return the reply to a message, or a Future of it."""
         with self.lock:
             try:
                 return self._answer(message)
             except (JournalFailed, OSError) as error:
-                self.give_up(error)
+                self.note_storage_failure(error)
             if isinstance(message, messages.Question):
-                raise CutOff(self.out_of_order)
+                raise CutOff(self.storage_failure)
             return None
 
-    def give_up(self, error: JournalFailed | OSError) -> None:
+    def note_storage_failure(self, error: JournalFailed | OSError) -> None:
         """Start no further call, since its answer could not be kept."""
-        advice = "Put that right and rerun; earlier answers are kept."
-        text = f"the run cannot go on: {error}. {advice}" if isinstance(error, OSError) else error
+        text = str(error)
+        if isinstance(error, OSError):
+            advice = "Put that right and rerun; earlier answers are kept."
+            text = f"the run cannot go on: {error}. {advice}"
         with self.lock:
-            self.out_of_order = self.out_of_order or str(text)
-            self.admission.stop(self.out_of_order)
+            self.storage_failure = self.storage_failure or text
+            self.limiter.stop(self.storage_failure)
 
     def release(self, task: Task) -> None:
         """Take back all that a task holds."""
         with self.lock:
-            del self.tasks[task.number]
-            self.admission.forget(task.number)
-            if task.node is not None:
-                self.calls.forget(task.node.record)
-            while task.commands:
-                self.admission.command_ended(alone=task.commands.pop())
-            task.ranks, task.records, task.reported = None, 0, 0
+            del self.running[task.number]
+            if isinstance(task, ItemTask):
+                self.limiter.release(task)
+                self.calls.release(task)
 
     def _answer(self, message: messages.Message) -> object:
         match message:
@@ -80,92 +105,126 @@ class RequestHandler:
             case messages.NextAttempt():
                 return self.calls.next_attempt(message)
             case messages.Activity():
-                self.calls.activity(message.call, message.text)
+                self.calls.note_activity(message)
             case messages.TaskMessage():
-                task = self.tasks.get(message.job)
-                if task and task.flow and task.node and _has_room(task, message):
-                    return self._for_item(task, task.flow, task.node, message)
+                task = self.running.get(message.task)
+                if isinstance(task, ItemTask):
+                    _count_against_limits(task.execution, message)
+                    return self._answer_item(task, message)
                 if isinstance(message, messages.Question):
-                    raise ItemError(task.excess) if task and task.excess else CutOff(ITEM_ENDED)
+                    raise CutOff(ITEM_ENDED)
         return None
 
-    def _for_item(
-        self, task: Task, flow: Job, node: ItemNode, message: messages.TaskMessage
-    ) -> object:
-        item = node.record
+    def _answer_item(self, task: ItemTask, message: messages.TaskMessage) -> object:
+        job = task.job
+        record = task.item.record
         match message:
             case messages.OpenCall():
-                return self.calls.open(task, flow, message)
-            case messages.TakeMachine():
-                flow.memory.observe()
-                return self._take_machine(task, message.alone)
-            case messages.LeaveMachine():
-                task.commands.remove(message.alone)
-                self.admission.command_ended(alone=message.alone)
+                return self.calls.open(task, message)
+            case messages.TakeCommandSlot():
+                job.cache.scan_once()
+                return self._request_slot(task)
+            case messages.FreeCommandSlot():
+                self.limiter.command_ended(task)
             case messages.CommandEnded():
-                item.commands.append(message.command)
-                flow.folder.save_command(item, message.command, message.stdout, message.stderr)
-            case messages.Recall():
-                key = ranked(task, replace(message.key, agent="measurement"))
-                lookup = flow.memory.look_up(key, message.watch, fresh=flow.asks_afresh(node))
-                self._measuring[message.key] = lookup
-                return lookup.answer.text if lookup.answer else None
-            case messages.Remember():
-                ticket = self._measuring[message.key].ticket
-                flow.memory.record(ticket, Answer(message.text), UNTRACED)
+                self._record_command(job, record, message.command, message.stdout, message.stderr)
             case messages.AskBase():
-                flow.memory.observe()
-                return flow.base_for(task, node)
+                job.cache.scan_once()
+                if task.execution.base is None:
+                    task.execution.base = self.edits[job].base_for(task)
+                return task.execution.base
             case messages.AddFindings():
-                identify(self._root, message.findings, self._settings.baseline)
-                item.sections.append(Section("findings", findings=message.findings))
+                identify(self._project.root, message.findings, self._settings.baseline)
+                record.sections.append(Section("findings", findings=message.findings))
                 return [finding.accepted for finding in message.findings]
             case messages.AddSection():
                 section = message.section
                 if message.data is not None:
-                    section.text = flow.folder.save_artifact(item, section.title, message.data)
-                item.sections.append(section)
-            case messages.Log(notice=True):
-                flow.notice(message.text)
-            case messages.Log():
-                item.progress = flow.mask(message.text)[:1000]
-                flow.folder.event("log", item=item.name, text=item.progress)
+                    section.text = job.folder.save_artifact(record, section.title, message.data)
+                record.sections.append(section)
+            case messages.Notice():
+                job.notice(message.text)
+            case messages.Progress():
+                record.progress = job.mask(message.text)[:1000]
+                job.folder.event("log", item=record.name, text=record.progress)
         return None
 
-    def _take_machine(self, task: Task, alone: bool) -> Future[None]:
-        taken: Future[None] = Future()
+    def _request_slot(self, owner: object) -> Future[None]:
+        slot: Future[None] = Future()
+        request = CommandRequest(
+            owner,
+            grant=lambda: slot.set_result(None),
+            refuse=lambda reason: slot.set_exception(CutOff(reason)),
+        )
+        self.limiter.request(request)
+        return slot
 
-        def grant(_: int) -> None:
-            task.commands.append(alone)
-            taken.set_result(None)
+    def _record_command(
+        self, job: Job, item: ItemRecord, command: CommandRecord, stdout: str, stderr: str
+    ) -> None:
+        with self.lock:
+            item.commands.append(command)
+            job.folder.save_command(item, command, stdout, stderr)
 
-        def refuse(reason: str) -> None:
-            taken.set_exception(CutOff(reason))
+    def _merge_queue(self, job: Job) -> MergeQueue:
+        from pytest_dynworkflow.landing.queue import MergeQueue
 
-        self.admission.request(Waiter(task.number, [], grant, refuse, alone=alone))
-        return taken
+        return MergeQueue(
+            self._project,
+            job.run.workflow,
+            job.run.id,
+            job.landings,
+            job.cache.own_edit,
+            functools.partial(self._runner_for_checks, job),
+            self._environ,
+            apply=self._settings.apply,
+            width=max(1, self._settings.workers),
+        )
+
+    def _runner_for_checks(self, job: Job, item: str, cancel: Cancel) -> CommandRunner:
+        """Return a runner for the merge queue, which records commands with the named item."""
+        from pytest_dynworkflow.processes.commands import CommandRunner
+
+        return CommandRunner(
+            slot=functools.partial(self._slot_for_check, cancel),
+            record=functools.partial(self._record_command, job, job.graph.records[item]),
+            cancel=cancel,
+        )
+
+    @contextmanager
+    def _slot_for_check(self, cancel: Cancel) -> Iterator[None]:
+        """Wait for the limiter, but not past a cancel, after which no command starts anyway."""
+        may_go_on = threading.Event()
+        request = CommandRequest(may_go_on, grant=may_go_on.set, refuse=lambda reason: None)
+        with self.lock:
+            self.limiter.request(request)
+        try:
+            with cancel.on_set(may_go_on.set):
+                may_go_on.wait()
+            yield
+        finally:
+            with self.lock:
+                self.limiter.release(may_go_on)
 
 
-def _has_room(task: Task, message: messages.TaskMessage) -> bool:
-    """Whether the item may add to its record, which stays in memory until the run ends."""
+def _count_against_limits(execution: Execution, message: messages.TaskMessage) -> None:
+    """Raise ItemError if the item adds too much to its record, which stays in memory."""
+    if not isinstance(message, _RECORDED):
+        return
+    execution.records += 1
     if isinstance(message, messages.AddSection):
-        task.reported += len(wire.encode(message.section))
+        execution.reported_bytes += len(wire.encode(message.section))
     elif isinstance(message, messages.AddFindings):
-        task.reported += len(wire.encode(message.findings))
-    elif isinstance(message, messages.Log):
-        if message.notice:
-            return True
-    elif not isinstance(message, messages.OpenCall | messages.TakeMachine):
-        return True
-    task.records += 1
-    if task.records > MAX_ITEM_RECORDS:
-        task.excess = (
+        execution.reported_bytes += len(wire.encode(message.findings))
+    if execution.records > MAX_ITEM_RECORDS:
+        execution.exceeded_limit = (
             f"the item makes over {MAX_ITEM_RECORDS:,} calls, commands and report entries; "
             "does it ever end?"
         )
-    elif task.reported > MAX_RESULT_BYTES:
-        task.excess = (
+    elif execution.reported_bytes > MAX_RESULT_BYTES:
+        execution.exceeded_limit = (
             f"the item adds over {MAX_RESULT_BYTES >> 20} MB to the report; "
             "keep large data with report.file()"
         )
-    return not task.excess
+    if execution.exceeded_limit:
+        raise ItemError(execution.exceeded_limit)

@@ -1,79 +1,92 @@
-"""Outcomes of earlier runs, for the items that a narrowed run does not run again."""
+"""Outcomes of earlier runs, which a narrowed run reuses for the items that it does not run."""
 
 from __future__ import annotations
 
-from pytest_dynworkflow.engine.fresh import found_wanting
+from dataclasses import dataclass
+
+from pytest_dynworkflow.engine.fresh import failed_its_gate
 from pytest_dynworkflow.journal.cache import JobCache
-from pytest_dynworkflow.journal.outcomes import Kept
+from pytest_dynworkflow.journal.outcomes import ItemSummary, StoredItem
 from pytest_dynworkflow.model import wire
 from pytest_dynworkflow.model.digests import digest
-from pytest_dynworkflow.model.edits import LANDED, Edit
-from pytest_dynworkflow.model.messages import ItemEnd
-from pytest_dynworkflow.model.run import EditRecord
-from pytest_dynworkflow.project.project import Project
+from pytest_dynworkflow.model.edits import LANDED
+from pytest_dynworkflow.model.messages import ItemEnded
+from pytest_dynworkflow.model.outcome import DONE, ItemOutcome
+from pytest_dynworkflow.model.run import ItemRecord, Section
 from pytest_dynworkflow.workflow.graph import ItemNode, StepNode
+
+_NOT_REUSABLE = ""
+
+
+@dataclass(frozen=True)
+class EarlierOutcome:
+    """An outcome that still holds, with what its item added to the report."""
+
+    outcome: ItemOutcome
+    sections: list[Section]
+    stored: StoredItem
 
 
 class Outcomes:
-    def __init__(self, memory: JobCache, project: Project, code: str) -> None:
-        """`code` is a digest of the workflow's source, settings and agents."""
-        self._memory = memory
-        self._project = project
-        self._code = digest(code, wire.LAYOUT)
-        self._fed: dict[StepNode, str] = {}
-        self.earlier = memory.kept_items()
+    """Stores how items end, and finds the stored outcomes that hold."""
 
-    def keep(self, node: ItemNode, end: ItemEnd) -> None:
-        record = node.record
-        landed = end.edit if record.edit and record.edit.state in LANDED else None
-        whole = (
-            record.status in ("passed", "rejected")
-            and (record.status == "rejected" or landed is end.edit)
-            and all(section.kind != "file" for section in record.sections)
+    def __init__(self, cache: JobCache, code: str) -> None:
+        """`code` is a digest of the workflow's source, settings and agents."""
+        self.earlier = cache.summaries()
+        """How each item ended in the last run that had it, whether or not that still holds."""
+        self._cache = cache
+        self._code = digest(code, wire.LAYOUT)
+        self._step_signatures: dict[StepNode, str] = {}
+
+    def keep(self, item: ItemNode, outcome: ItemOutcome, ended: ItemEnded) -> None:
+        record = item.record
+        landed = []
+        if record.edit is not None and record.edit.state in LANDED:
+            landed = record.edit.files
+        payload = _NOT_REUSABLE
+        if _is_reusable(record):
+            payload = wire.encode([outcome, record.sections])
+        self._cache.keep_item(
+            item.name,
+            self._summary(record),
+            self._signature(item),
+            payload,
+            files=ended.files,
+            whole_project=ended.whole_project,
+            landed=landed,
         )
-        outcome = [record.reason, record.results, record.sections, node.ends_loop, end.edit]
-        payload = wire.encode([*outcome, self._contents(landed)]) if whole else ""
-        usage = [call.saved for call in record.calls if call.saved]
-        usage += [attempt.usage for call in record.calls for attempt in call.attempts]
+
+    def holding(self, item: ItemNode) -> EarlierOutcome | None:
+        """Return the item's last outcome if it would end the same way now."""
+        stored = self._cache.holding_outcome(item.name, self._signature(item))
+        if stored is None or stored.payload == _NOT_REUSABLE:
+            return None
+        outcome, sections = wire.decode(stored.payload)
+        return EarlierOutcome(outcome, sections, stored)
+
+    def _summary(self, record: ItemRecord) -> ItemSummary:
+        saved = [call.saved for call in record.calls if call.saved]
+        spent = [attempt.usage for call in record.calls for attempt in call.attempts]
         seconds = record.seconds
-        if any(call.saved for call in record.calls) and record.name in self.earlier:
+        if saved and record.name in self.earlier:
             # What it takes when it has to ask is what the next run needs to know.
             seconds = max(seconds, self.earlier[record.name].seconds)
-        kept = Kept(record.status, found_wanting(record), record.parent, seconds, usage, payload)
-        self._memory.keep_item(
-            record.name, self._signature(node), kept, end.files, end.whole_project
-        )
+        failed_gate = failed_its_gate(record)
+        return ItemSummary(record.status, failed_gate, record.parent, seconds, saved + spent)
 
-    def carry(self, node: ItemNode) -> tuple[bool, Edit | None]:
-        """Fill in the node's record if its last outcome still holds. Also returns its edit."""
-        record = node.record
-        kept = self._memory.carry(record.name, self._signature(node))
-        if kept is None or not kept.payload or kept.status not in ("passed", "rejected"):
-            return False, None
-        reason, results, sections, ends_loop, edit, contents = wire.decode(kept.payload)
-        passed = kept.status == "passed"
-        if contents != self._contents(edit if passed else None):
-            return False, None
-        record.status = "passed" if passed else "rejected"
-        record.reason, record.results, record.sections = reason, results, sections
-        record.carried, node.ends_loop = True, ends_loop
-        if edit:
-            record.edit = EditRecord(edit.files, "already applied" if passed else "patch only")
-        return True, edit
+    def _signature(self, item: ItemNode) -> str:
+        """Return a digest of the workflow's code and of all that the item is handed."""
+        step = item.step
+        if step not in self._step_signatures:
+            self._step_signatures[step] = digest(self._code, wire.encode(step.feeds))
+        history = map(wire.encode, item.earlier_rounds)
+        return digest(self._step_signatures[step], item.record.value or "", item.lineage, *history)
 
-    def failed_its_gate(self, name: str) -> bool:
-        kept = self.earlier.get(name)
-        return kept is not None and kept.status == "failed" and kept.found_wanting
 
-    def _contents(self, edit: Edit | None) -> list[str]:
-        """The journal ignores the workflow's own edits, and so cannot tell that one was undone."""
-        paths = [self._project.root / file for file in edit.files] if edit else []
-        read = self._project.contents.read
-        return [str(p.readlink()) if p.is_symlink() else read(str(p))[0] for p in paths]
-
-    def _signature(self, node: ItemNode) -> str:
-        stage = node.stage
-        if stage not in self._fed:
-            self._fed[stage] = digest(self._code, wire.encode(stage.feeds))
-        history = [wire.encode(earlier.told()) for earlier in node.earlier_rounds]
-        return digest(self._fed[stage], node.record.value or "", node.lineage, *history)
+def _is_reusable(record: ItemRecord) -> bool:
+    """Return whether nothing of the item's work is left to do, or kept only in the run folder."""
+    if record.status not in DONE:
+        return False
+    if record.status == "passed" and record.edit and record.edit.state not in LANDED:
+        return False
+    return all(section.kind != "file" for section in record.sections)

@@ -1,4 +1,4 @@
-"""What a run would do, from the journal alone. No step runs, and nothing is written."""
+"""`--wf-plan`: the decision for each item, and what it would cost. No step runs."""
 
 from __future__ import annotations
 
@@ -6,8 +6,11 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from pytest_dynworkflow.engine.decide import Reuse, RunItem, decide
 from pytest_dynworkflow.engine.job import Job
 from pytest_dynworkflow.model.calls import Usage
+from pytest_dynworkflow.model.outcome import DONE
+from pytest_dynworkflow.reports.text import counted
 from pytest_dynworkflow.reports.totals import spend_of
 from pytest_dynworkflow.workflow.graph import ItemNode, StepNode
 
@@ -16,85 +19,107 @@ _LISTED = 10
 
 @dataclass
 class _Forecast:
+    """What one step would do."""
+
     items: list[str] = field(default_factory=list)
+    """The items that would run."""
+    reused: int = 0
     replayed: int = 0
     uncertain: int = 0
     """Answers that hold, unless the workflow now asks something else."""
     usage: list[Usage] = field(default_factory=list)
-    unknown: int = 0
-    """Items with nothing to estimate from."""
+    """What the calls that would be made again used last time."""
+    without_history: int = 0
 
 
-def plan_lines(flow: Job, *, every_item: bool) -> Iterator[str]:
-    forecasts = {stage: _Forecast() for stage in flow.graph.stages}
-    waiting = deque(flow.graph.start())
-    while waiting:
-        node = waiting.popleft()
-        picked = flow.picks(node)
-        renewed = picked and flow.afresh.since(node.record.name)
-        carried = not renewed and not node.blocker and flow.outcomes.carry(node)[0]
-        if picked and not carried:
-            flow.renew(node)
-        if picked or (not carried and flow.selection.needs(node)):
-            _add(forecasts[node.stage], flow, node, carried)
-        if not carried:
-            flow.mark(node, "not run", "")
-        waiting += flow.graph.finish(node)
-    for stage, forecast in forecasts.items():
-        yield from _step_lines(flow, stage, forecast, every_item)
-    yield from _total_lines(list(forecasts.values()), flow)
+def plan_lines(job: Job, *, every_item: bool) -> Iterator[str]:
+    """Walk the graph as a run would, and describe it. The job's journal must be read-only."""
+    forecasts = {step: _Forecast() for step in job.graph.steps}
+    ready = deque(job.start())
+    while ready:
+        item = ready.popleft()
+        decision = decide(item, job)
+        job.apply(item, decision)
+        if isinstance(decision.action, RunItem):
+            _pretend_to_run(item, job, forecasts[item.step])
+        elif isinstance(decision.action, Reuse):
+            forecasts[item.step].reused += 1
+        ready += job.graph.finish(item)
+    for step, forecast in forecasts.items():
+        yield from _step_lines(job, step, forecast, every_item)
+    yield from _total_lines(job, forecasts)
 
 
-def _add(forecast: _Forecast, flow: Job, node: ItemNode, carried: bool) -> None:
-    name = node.record.name
-    forecast.items.append(name)
-    earlier = flow.outcomes.earlier.get(name)
-    fresh = flow.asks_afresh(node)
-    holding, total = flow.memory.answers_holding(name, fresh) if earlier else (0, 0)
-    if carried:
+def _pretend_to_run(item: ItemNode, job: Job, forecast: _Forecast) -> None:
+    """Count an item that would run. Unless its outcome can be foreseen, it stays pending."""
+    forecast.items.append(item.name)
+    summary = job.outcomes.earlier.get(item.name)
+    if summary is None:
+        forecast.without_history += 1
+        return
+    holding, total = job.cache.answers_holding(item.name, job.fresh.not_before(item.name))
+    foreseen = None
+    if not job.fresh.covers_all_calls(item.name):
+        foreseen = job.outcomes.holding(item)
+    if foreseen is not None:
+        item.set_outcome(foreseen.outcome)
         forecast.replayed += holding
-    elif earlier is None or (not holding and earlier.status not in ("passed", "rejected")):
-        forecast.unknown += 1
-    else:
+    elif holding or summary.status in DONE:
         forecast.uncertain += holding
-        forecast.usage += earlier.usage[: total - holding]
+        forecast.usage += summary.usage[: total - holding]
+    else:
+        forecast.without_history += 1
 
 
-def _step_lines(flow: Job, stage: StepNode, forecast: _Forecast, every_item: bool) -> Iterator[str]:
-    sources = ", ".join(source.name for source in stage.sources)
-    line = f"{stage.name} (@{stage.kind}{f' after {sources}' if sources else ''}): "
-    line += f"{len(forecast.items)} item{'' if len(forecast.items) == 1 else 's'}"
-    feeding = [*stage.upstream, stage] if stage.kind == "rounds" else stage.upstream
-    if stage.grows and any(not node.record.carried for s in feeding for node in s.nodes):
-        steps = Counter(name.partition("[")[0] for name in flow.outcomes.earlier)
-        last = f" ({steps[stage.name]} in earlier runs)" if steps[stage.name] else ""
-        line += f" known so far, more are made at run time{last}"
+def _step_lines(job: Job, step: StepNode, forecast: _Forecast, every_item: bool) -> Iterator[str]:
+    kind = f"@{step.kind}"
+    if step.sources:
+        kind += f" after {', '.join(source.name for source in step.sources)}"
+    line = f"{step.name} ({kind}): {counted(len(forecast.items), 'item')}"
+    if _may_get_more_items(step):
+        line += " known so far, more are made at run time"
+        earlier = Counter(name.partition("[")[0] for name in job.outcomes.earlier)[step.name]
+        if earlier:
+            line += f" ({earlier:,} in earlier runs)"
+    if forecast.reused:
+        line += f"; {forecast.reused:,} carried over"
     yield line
     shown = forecast.items if every_item else forecast.items[:_LISTED]
     yield from (f"    {name}" for name in shown)
     if len(shown) < len(forecast.items):
-        yield f"    and {len(forecast.items) - len(shown)} more (-v lists them)"
+        yield f"    and {len(forecast.items) - len(shown):,} more (-v lists them)"
 
 
-def _total_lines(forecasts: list[_Forecast], flow: Job) -> Iterator[str]:
-    replayed = sum(forecast.replayed for forecast in forecasts)
-    line = f"{replayed} answer{'' if replayed == 1 else 's'} would replay"
-    if uncertain := sum(forecast.uncertain for forecast in forecasts):
-        line += f", and {uncertain} more if their prompts and agents are as before"
+def _may_get_more_items(step: StepNode) -> bool:
+    if not step.grows:
+        return False
+    feeding = list(step.upstream)
+    if step.kind == "rounds":
+        feeding.append(step)
+    return any(item.record.status == "pending" for each in feeding for item in each.items)
+
+
+def _total_lines(job: Job, forecasts: dict[StepNode, _Forecast]) -> Iterator[str]:
+    replayed = sum(forecast.replayed for forecast in forecasts.values())
+    line = f"{counted(replayed, 'answer')} would replay"
+    if uncertain := sum(forecast.uncertain for forecast in forecasts.values()):
+        line += f", and {uncertain:,} more if their prompts and agents are as before"
     yield line
-    usage = [usage for forecast in forecasts for usage in forecast.usage]
+    usage = []
     unknown = 0
-    for stage, forecast in zip(flow.graph.stages, forecasts, strict=True):
+    for step, forecast in forecasts.items():
+        usage += forecast.usage
         siblings = [
-            kept.usage
-            for name, kept in flow.outcomes.earlier.items()
-            if name.partition("[")[0] == stage.name and kept.status in ("passed", "rejected")
+            summary.usage
+            for name, summary in job.outcomes.earlier.items()
+            if name.partition("[")[0] == step.name and summary.status in DONE
         ]
-        unknown += 0 if siblings else forecast.unknown
-        for index in range(forecast.unknown if siblings else 0):
+        if not siblings:
+            unknown += forecast.without_history
+            continue
+        for index in range(forecast.without_history):
             usage += siblings[index % len(siblings)]
     if usage:
-        calls = f"{len(usage)} call{'' if len(usage) == 1 else 's'}"
-        yield f"estimate from the last run: {calls}, {spend_of(usage)}"
+        yield f"estimate from the last run: {counted(len(usage), 'call')}, {spend_of(usage)}"
     if unknown:
-        yield f"no estimate for {unknown} item{'' if unknown == 1 else 's'} with no earlier run"
+        yield f"no estimate for {counted(unknown, 'item')} with no earlier run"

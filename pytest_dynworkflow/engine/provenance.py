@@ -1,4 +1,4 @@
-"""The commit and the agents' versions. Only reports need them, so no item waits for them."""
+"""Finds the commit and the agents' versions. Only reports need them, so no item waits."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ from pytest_dynworkflow.workflow.reads import unwatched
 
 
 class Provenance:
+    """Looks these facts up in a thread of its own, and writes them into the runs."""
+
     def __init__(self, project: Project, roster: Roster, runs: list[Run]) -> None:
         self._project = project
         self._roster = roster
@@ -26,7 +28,7 @@ class Provenance:
         self._thread.submit(self._note_commit)
 
     def agent_was_called(self, role: str) -> None:
-        """A run that only replays starts no CLI, not even for its version."""
+        """Look up a role's version. A run that only replays starts no CLI, not even for that."""
         if role not in self._called:
             self._called.add(role)
             with suppress(RuntimeError):  # the run has ended

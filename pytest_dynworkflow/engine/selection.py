@@ -1,4 +1,4 @@
-"""Which items a narrowed run picks, and which others it needs to get at them."""
+"""Which items a narrowed run selects, and which others it needs to get at them."""
 
 from __future__ import annotations
 
@@ -6,62 +6,77 @@ import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from pytest_dynworkflow.workflow.graph import ItemNode, StepNode
+from pytest_dynworkflow.model.text import READABLE
+from pytest_dynworkflow.workflow.graph import ItemNode, StepNode, with_upstream
 
 
 @dataclass
 class Selection:
+    """The command line's choice of items. By default it selects all."""
+
     matches: Callable[[ItemNode], bool] | None = None
-    """By -k, -m and node ids."""
-    excludes: Callable[[ItemNode], bool] = lambda node: False
-    """Never run, not even as something that a picked item needs or feeds."""
+    """Tells whether -k, -m and the node ids name an item."""
+    excludes: Callable[[ItemNode], bool] = lambda item: False
+    """Tells whether an item must not run, not even as something that a selected one needs."""
+    description: str = ""
+    """How the reports name the selection, once it has left an item out."""
     shard: tuple[int, int] | None = None
-    needed_steps: set[str] = field(default_factory=set)
     sought: dict[str, StepNode] = field(default_factory=dict)
-    """Node ids of items that are made at run time."""
+    """The named items that are made at run time, each with its step."""
+    needed_steps: set[str] = field(default_factory=set)
     needed_items: set[str] = field(default_factory=set)
-    _picked: set[ItemNode] = field(default_factory=set)
-    _picked_in: set[StepNode] = field(default_factory=set)
 
     def trace_sought(self, parents: Mapping[str, str | None]) -> None:
-        """An item seen before needs only its own ancestors. Any other could come from anywhere."""
-        for name, stage in self.sought.items():
-            chain = [stage, *stage.upstream]
+        """Work out what must run so that the sought items are made, given earlier runs' parents."""
+        for name, step in self.sought.items():
             if name in parents:
-                chain = [s for near in chain for n in near.needs.values() for s in (n, *n.upstream)]
-                while (parent := parents.get(name)) and parent not in self.needed_items:
-                    self.needed_items.add(name := parent)
-            elif stage.kind != "rounds":
-                chain.remove(stage)
-            self.needed_steps.update(earlier.name for earlier in chain)
+                # An item that was seen before needs only its own ancestors, and what they take.
+                self._need_ancestors(name, parents)
+                taken = [each for link in with_upstream([step]) for each in link.needs.values()]
+                steps = with_upstream(taken)
+            elif step.kind == "rounds":
+                steps = with_upstream([step])
+            else:
+                steps = step.upstream
+            self.needed_steps.update(each.name for each in steps)
 
-    def picks(self, node: ItemNode) -> bool:
-        if self.excludes(node) or not self._in_shard(node):
+    def names(self, item: ItemNode) -> bool:
+        """Return whether the item is asked for in its own right."""
+        return self.matches is None or self.matches(item)
+
+    def selects(self, item: ItemNode) -> bool:
+        """Return whether the item is asked for, or follows from one that was selected."""
+        if self.excludes(item) or not self._in_shard(item):
             return False
-        if self.matches is None:
-            return True
-        # What a partial gather hands on would be paid for again by the whole run.
-        fed = node.parent is not None and node.parent.record.status != "partial"
-        downstream = (fed and node.parent in self._picked) or (
-            node.stage.kind == "gather" and not self._picked_in.isdisjoint(node.stage.upstream)
-        )
-        if picked := downstream or self.matches(node):
-            self._picked.add(node)
-            self._picked_in.add(node.stage)
-        return picked
+        return self.matches is None or _follows_selected(item) or self.matches(item)
 
-    def needs(self, node: ItemNode) -> bool:
-        needed = node.stage.name in self.needed_steps or node.record.name in self.needed_items
-        return needed and not self.excludes(node) and self._in_shard(node)
+    def needs(self, item: ItemNode) -> bool:
+        """Return whether a selected item cannot be reached without this one."""
+        needed = item.step.name in self.needed_steps or item.name in self.needed_items
+        return needed and not self.excludes(item) and self._in_shard(item)
 
-    def _in_shard(self, node: ItemNode) -> bool:
+    def _need_ancestors(self, name: str, parents: Mapping[str, str | None]) -> None:
+        parent = parents.get(name)
+        while parent is not None and parent not in self.needed_items:
+            self.needed_items.add(parent)
+            parent = parents.get(parent)
+
+    def _in_shard(self, item: ItemNode) -> bool:
         """Chains are dealt out where they first fan out. Gathers wait for the merged run."""
-        if self.shard is None or node.stage.kind == "once":
+        if self.shard is None or item.step.kind == "once":
             return True
-        if node.stage.kind == "gather":
+        if item.step.kind == "gather":
             return False
-        # A parent that is carried over in every shard must not bring its children into each.
-        while node.parent is not None and node.parent.stage.kind not in ("once", "gather"):
-            node = node.parent
+        # A parent that is reused in every shard must not bring its children into each.
+        while item.parent is not None and item.parent.step.kind not in ("once", "gather"):
+            item = item.parent
         index, count = self.shard
-        return zlib.crc32(node.record.name.encode("utf-8", "replace")) % count == index - 1
+        return zlib.crc32(READABLE.encode(item.name)) % count == index - 1
+
+
+def _follows_selected(item: ItemNode) -> bool:
+    if item.step.kind == "gather":
+        return any(step.any_selected for step in item.step.upstream)
+    # What a partial gather hands on would be paid for again by the whole run.
+    parent = item.parent
+    return parent is not None and parent.selected and parent.record.status != "partial"

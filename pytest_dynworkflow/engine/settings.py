@@ -8,6 +8,8 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Settings:
+    """What the options, the ini file and the environment ask of this run."""
+
     agent: str | None
     baseline: Path | None
     journal: Path | None

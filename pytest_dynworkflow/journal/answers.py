@@ -1,4 +1,4 @@
-"""The table of answers."""
+"""The journal's table of answers."""
 
 from __future__ import annotations
 
@@ -7,37 +7,49 @@ import time
 import zlib
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from pytest_dynworkflow.journal.database import today
 from pytest_dynworkflow.journal.dependencies import Dependencies
-from pytest_dynworkflow.journal.redaction import to_bytes, to_text
 from pytest_dynworkflow.journal.store import Journal, Statement
 from pytest_dynworkflow.model.answers import Answer, CallKey
 from pytest_dynworkflow.model.calls import Usage
 from pytest_dynworkflow.model.digests import digest
 from pytest_dynworkflow.model.edits import Edit
+from pytest_dynworkflow.model.text import EXACT_TEXT
 
 # What is said when a part of the key differs, in the order of `_parts`.
 _REASONS = ("other model", "prompt changed", "schema changed", "earlier edits changed", "new call")
-_PART_BYTES = 4
+_CHECKSUM_BYTES = 4
 _MOST_COMPARED = 32
-_ROW = "item = ? AND key = ? AND made = ?"
+_WITH_ID = "item = ? AND key = ? AND made = ?"
 
-AnswerId = tuple[str, str, int]
 encode_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
+class AnswerId(NamedTuple):
+    """Names one row: the digests of its item and its call, and its time in nanoseconds."""
+
+    item: str
+    call: str
+    made: int
+
+
 @dataclass(frozen=True, slots=True)
-class Stored:
-    row: AnswerId
-    used: int
+class StoredAnswer:
+    """An answer, with all that decides whether it still holds."""
+
+    id: AnswerId
+    last_used: int
+    """In days since 1970."""
     names: list[str]
-    grounds: Dependencies
+    """The inputs that its call declared."""
+    dependencies: Dependencies
     answer: Answer
 
 
 def key_digest(key: CallKey) -> str:
+    """Return what tells a call from the others of its item."""
     return digest(*_parts(key))
 
 
@@ -51,111 +63,155 @@ def usage_to_json(usage: Usage) -> list[Any]:
     ]
 
 
-class Answers:
+class AnswerTable:
+    """Reads and writes answers.
+
+    A row's body is a line of JSON, then the answer's text, then its patch.
+    """
+
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._opened = self._made = time.time_ns()
+        self._opened = time.time_ns()
+        self._latest = self._opened
+        """The latest time seen in any row, which may be from a machine whose clock runs ahead."""
 
     def now(self) -> int:
-        """Later than every answer so far, and earlier than every one that is added from here on."""
+        """Return a time after every answer so far, and before every one that is added later."""
         ((newest,),) = self._journal.read("SELECT coalesce(max(made), 0) FROM answers")
-        self._made = max(self._made + 1, newest + 1, time.time_ns())
-        return self._made
+        return self._time_after(newest)
 
-    def predate(self, item: str, key: str, moment: int) -> bool:
-        """Are all answers to this call older than that? Its next one will not be."""
-        self._made = max(self._made, moment)
+    def has_answer_since(self, item: str, call: str, moment: int) -> bool:
         query = "SELECT 1 FROM answers WHERE item = ? AND key = ? AND made >= ?"
-        return not self._journal.read(query, (item, key, moment))
+        return bool(self._journal.read(query, (item, call, moment)))
 
-    def of(self, item: str, key: str) -> Iterator[Stored | None]:
-        """Newest first, down to one that was asked afresh. None for one that cannot be restored."""
+    def of(self, item: str, call: str) -> Iterator[StoredAnswer | None]:
+        """Yield a call's answers, newest first, down to one that was asked afresh.
+
+        None stands for one that cannot be restored, since a secret in it has changed.
+        """
         rows = self._journal.read(
             "SELECT made, used, fresh, tree, spoiled, body FROM answers"
             " WHERE item = ? AND key = ? ORDER BY made DESC",
-            (item, key),
+            (item, call),
         )
-        for made, used, fresh, tree, spoiled, sealed in rows:
-            self._made = max(self._made, made)
-            body = self._journal.sealer.unseal(sealed)
+        for made, used, fresh, snapshot, spoiled, redacted in rows:
+            self._latest = max(self._latest, made)
+            body = self._journal.redactor.restore(redacted)
             if body is None:
                 yield None
             else:
-                head, _, rest = body.partition(b"\n")
-                names, grounds, length, usage, files, denied = json.loads(to_text(head))
-                edit = None if files is None else Edit(rest[length:], files)
-                yield Stored(
-                    (item, key, made),
-                    used,
-                    names,
-                    Dependencies.from_json(
-                        grounds, tree, None if spoiled is None else to_text(spoiled)
-                    ),
-                    Answer(to_text(rest[:length]), Usage(*usage), edit, denied),
-                )
+                yield _parse(AnswerId(item, call, made), used, snapshot, spoiled, body)
             if fresh:
                 return
 
     def add(
-        self, key: CallKey, names: list[str], grounds: Dependencies, answer: Answer, *, fresh: bool
+        self,
+        key: CallKey,
+        names: list[str],
+        dependencies: Dependencies,
+        answer: Answer,
+        *,
+        not_before: int | None,
     ) -> AnswerId:
-        text, edit = to_bytes(answer.text), answer.edit
-        usage, files = usage_to_json(answer.usage), None if edit is None else edit.files
-        head = encode_json([names, grounds.to_json(), len(text), usage, files, answer.denied])
-        body = b"%b\n%b%b" % (to_bytes(head), text, b"" if edit is None else edit.patch)
-        # Later than every answer seen so far, even one from a machine whose clock runs ahead.
-        self._made = max(self._made + 1, time.time_ns())
-        row = digest(key.workflow, key.item), key_digest(key), self._made
-        state = today(), fresh, _part_checks(key), grounds.tree, _spoiled(grounds)
+        """Store an answer. One that meets a request to ask afresh hides all older ones."""
+        text = EXACT_TEXT.encode(answer.text)
+        files = None
+        patch = b""
+        if answer.edit is not None:
+            files = answer.edit.files
+            patch = answer.edit.patch
+        usage = usage_to_json(answer.usage)
+        head = encode_json([names, dependencies.to_json(), len(text), usage, files, answer.denied])
+        body = b"%b\n%b%b" % (EXACT_TEXT.encode(head), text, patch)
+        made = self._time_after(not_before or 0)
+        id = AnswerId(digest(key.workflow, key.item), key_digest(key), made)
         self._journal.write(
             "INSERT OR REPLACE INTO answers VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            (*row, *state, self._journal.sealer.seal(body)),
+            (
+                *id,
+                today(),
+                not_before is not None,
+                _checksums(key),
+                dependencies.snapshot,
+                _spoiled_column(dependencies),
+                self._journal.redactor.redact(body),
+            ),
         )
-        return row
+        return id
 
-    def keys_of(self, item: str) -> list[str]:
+    def calls_of(self, item: str) -> list[str]:
         query = "SELECT DISTINCT key FROM answers WHERE item = ?"
         return [row[0] for row in self._journal.read(query, (item,))]
 
     def why_new(self, item: str, key: CallKey, taken: Collection[str]) -> str:
-        """How a key differs from the nearest earlier one that this run has not used."""
+        """Return how a key differs from the nearest earlier one that this run has not `taken`."""
         rows = self._journal.read(
-            "SELECT key, parts, made FROM answers WHERE item = ? LIMIT ?", (item, _MOST_COMPARED)
+            "SELECT made, key, parts FROM answers WHERE item = ? LIMIT ?", (item, _MOST_COMPARED)
         )
-        earlier = [row for row in rows if row[2] < self._opened]
+        earlier = [row for row in rows if row[0] < self._opened]
         if not earlier:
             return "new item"
-        mine = _part_checks(key)
-        spans = [slice(n * _PART_BYTES, (n + 1) * _PART_BYTES) for n in range(len(_REASONS))]
-        differing = [
-            [why for why, span in zip(_REASONS, spans, strict=True) if parts[span] != mine[span]]
-            for other, parts, _ in sorted(earlier, key=lambda row: -row[2])
-            if other not in taken
-        ]
-        return min(filter(None, differing), key=len, default=_REASONS[-1:])[0]
+        mine = _checksums(key)
+        candidates = []
+        for _, call, theirs in sorted(earlier, reverse=True):
+            reasons = _differences(mine, theirs)
+            if reasons and call not in taken:
+                candidates.append(reasons)
+        if not candidates:
+            return "new call"
+        return min(candidates, key=len)[0]
 
     @staticmethod
-    def mark_used(row: AnswerId) -> Statement:
-        return f"UPDATE answers SET used = ? WHERE {_ROW}", (today(), *row)
+    def mark_used(id: AnswerId) -> Statement:
+        return f"UPDATE answers SET used = ? WHERE {_WITH_ID}", (today(), *id)
 
     @staticmethod
-    def mark_all_used(item: str, keys: list[str]) -> Statement:
+    def mark_all_used(item: str, calls: list[str]) -> Statement:
         statement = "UPDATE answers SET used = ?1 WHERE item = ?2 AND used < ?1 AND instr(?3, key)"
-        return statement, (today(), item, " ".join(keys))
+        return statement, (today(), item, " ".join(calls))
 
     @staticmethod
-    def revise(row: AnswerId, grounds: Dependencies) -> Statement:
-        statement = f"UPDATE answers SET tree = ?, spoiled = ? WHERE {_ROW}"
-        return statement, (grounds.tree, _spoiled(grounds), *row)
+    def revise(id: AnswerId, dependencies: Dependencies) -> Statement:
+        statement = f"UPDATE answers SET tree = ?, spoiled = ? WHERE {_WITH_ID}"
+        return statement, (dependencies.snapshot, _spoiled_column(dependencies), *id)
+
+    def _time_after(self, moment: int) -> int:
+        self._latest = max(self._latest + 1, moment + 1, time.time_ns())
+        return self._latest
 
 
-def _spoiled(grounds: Dependencies) -> bytes | None:
-    return None if grounds.spoiled is None else to_bytes(grounds.spoiled)
+def _parse(
+    id: AnswerId, used: int, snapshot: str, spoiled: bytes | None, body: bytes
+) -> StoredAnswer:
+    head, _, rest = body.partition(b"\n")
+    names, stored, length, usage, files, denied = json.loads(EXACT_TEXT.decode(head))
+    spoiled_by = None if spoiled is None else EXACT_TEXT.decode(spoiled)
+    edit = None if files is None else Edit(rest[length:], files)
+    answer = Answer(EXACT_TEXT.decode(rest[:length]), Usage(*usage), edit, denied)
+    dependencies = Dependencies.from_json(stored, snapshot, spoiled_by)
+    return StoredAnswer(id, used, names, dependencies, answer)
+
+
+def _spoiled_column(dependencies: Dependencies) -> bytes | None:
+    if dependencies.spoiled_by is None:
+        return None
+    return EXACT_TEXT.encode(dependencies.spoiled_by)
 
 
 def _parts(key: CallKey) -> tuple[str, ...]:
     return key.agent, key.prompt, key.schema, key.edits, key.rank
 
 
-def _part_checks(key: CallKey) -> bytes:
-    return b"".join([zlib.crc32(to_bytes(part)).to_bytes(_PART_BYTES) for part in _parts(key)])
+def _checksums(key: CallKey) -> bytes:
+    """Return a checksum of each part of the key, so that a later run can tell which one changed."""
+    sums = [zlib.crc32(EXACT_TEXT.encode(part)) for part in _parts(key)]
+    return b"".join([each.to_bytes(_CHECKSUM_BYTES) for each in sums])
+
+
+def _differences(mine: bytes, theirs: bytes) -> list[str]:
+    reasons = []
+    for number, reason in enumerate(_REASONS):
+        span = slice(number * _CHECKSUM_BYTES, (number + 1) * _CHECKSUM_BYTES)
+        if mine[span] != theirs[span]:
+            reasons.append(reason)
+    return reasons

@@ -1,21 +1,23 @@
-"""What one workflow remembers: answers and outcomes, each for as long as its grounds hold."""
+"""What one job remembers: answers and outcomes, each for as long as its dependencies hold."""
 
 from __future__ import annotations
 
+import functools
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from pytest_dynworkflow.journal.answers import AnswerId, Answers, Stored, key_digest
-from pytest_dynworkflow.journal.clock import Start
+from pytest_dynworkflow.journal.answers import AnswerId, AnswerTable, StoredAnswer, key_digest
+from pytest_dynworkflow.journal.capture import DependencyRecorder, InputState
 from pytest_dynworkflow.journal.database import files_of, today
-from pytest_dynworkflow.journal.dependencies import Dependencies
-from pytest_dynworkflow.journal.freshness import DependencyTracker, InputState
-from pytest_dynworkflow.journal.outcomes import Items, Kept
+from pytest_dynworkflow.journal.dependencies import Dependencies, SearchScope, first_covered
+from pytest_dynworkflow.journal.file_times import StartTime
+from pytest_dynworkflow.journal.outcomes import ItemSummary, OutcomeTable, StoredItem
 from pytest_dynworkflow.journal.own_edits import OwnEdits
-from pytest_dynworkflow.journal.scopes import SearchScope, first_covered
 from pytest_dynworkflow.journal.store import Journal, Statement
+from pytest_dynworkflow.journal.unlisted import UnlistedFiles
+from pytest_dynworkflow.journal.validity import Validity
 from pytest_dynworkflow.journal.watcher import ChangeWatcher
 from pytest_dynworkflow.model.answers import Answer, CallKey, DeclaredInputs
 from pytest_dynworkflow.model.calls import UNTRACED, Trace
@@ -23,39 +25,58 @@ from pytest_dynworkflow.model.digests import digest
 from pytest_dynworkflow.project.project import Project
 
 NotBefore = Callable[[str], int]
-"""For the digest of a call: the time from which on its answers are wanted, or 0."""
+"""Gives, for the digest of a call, the time from which on its answers are wanted. 0 wants all."""
 
 
 @dataclass(frozen=True, slots=True)
 class PendingCall:
-    """Links a look-up to the answer that is recorded for it. It stays in the controller."""
+    """What the cache knew of a call when it was looked up, and needs to record its answer."""
 
     key: CallKey
-    outset: InputState
-    start: Start
-    copied: bool
-    fresh: bool
+    inputs: InputState
+    start: StartTime
+    in_copy: bool
+    not_before: int | None
+    """For a call that is asked afresh, the time of that request."""
 
 
 @dataclass(frozen=True, slots=True)
-class CacheLookup:
-    answer: Answer | None
+class Hit:
+    """A look-up that found an answer which holds."""
+
+    pending: PendingCall
+    answer: Answer
+    stored_at: int
+
+
+@dataclass(frozen=True, slots=True)
+class Miss:
+    """A look-up that found no answer which holds."""
+
+    pending: PendingCall
     why: str
-    """Why there is no answer. Empty when there is one."""
-    ticket: PendingCall
-    made: int = 0
-    """When the answer was stored."""
 
 
 @dataclass(slots=True)
 class _OpenItem:
-    start: Start
+    """An item that runs now, with the dependencies of its calls so far."""
+
+    start: StartTime = field(default_factory=StartTime.now)
     calls: dict[str, Dependencies] = field(default_factory=dict)
-    paid: bool = False
+    has_new_answer: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class _UncheckedAnswer:
+    """An answer that was stored under a snapshot which may have been out of date."""
+
+    id: AnswerId
+    changes_count_from: int
+    dependencies: Dependencies
 
 
 class JobCache:
-    """Thread-safe. Several may share a Journal and a Project."""
+    """One job's view of the journal. It is thread-safe, and several may share a journal."""
 
     def __init__(
         self,
@@ -69,77 +90,82 @@ class JobCache:
         """A rehearsal's outcomes are kept apart, since they say nothing about a real run."""
         if journal.path is not None:
             project.exclude(files_of(journal.path.absolute()))
+        self.outdated: set[str] = set()
+        """Items that asked the same as before in a copy, and whose answer no longer held."""
         self._journal = journal
         self._workflow = workflow
         self._lock = threading.RLock()
-        self._answers = Answers(journal)
-        self._items = Items(journal, f"{workflow}\0rehearsal" if rehearsal else workflow)
+        self._answers = AnswerTable(journal)
+        self._outcomes = OutcomeTable(journal, f"{workflow}\0rehearsal" if rehearsal else workflow)
         self._own = OwnEdits(journal, project, workflow)
         never_changes = [workflow, *workflow_files]
-        self._watcher = ChangeWatcher(journal, project, self._own, never_changes, self._settle)
-        self._freshness = DependencyTracker(journal, project, self._own, self._watcher)
-        self._steps: set[str] = set()
+        self._watcher = ChangeWatcher(journal, project, self._own, never_changes, self._correct)
+        unlisted = UnlistedFiles(project, self._watcher)
+        self._recorder = DependencyRecorder(project, self._own, self._watcher, unlisted)
+        self._validity = Validity(project, self._own, self._watcher, unlisted)
+        self._steps_seen: set[str] = set()
         self._open: dict[str, _OpenItem] = {}
-        # What was stored since the last check of the tree, which may have been out of date.
-        self._unsettled_answers: list[tuple[AnswerId, int, Dependencies]] = []
-        self._unsettled_items: list[tuple[str, list[SearchScope]]] = []
-        self._marks: list[Statement] = []
-        self.outdated: set[str] = set()
-        """Items that asked the same as before in a copy, and whose answer no longer held."""
+        self._unchecked_answers: list[_UncheckedAnswer] = []
+        self._unchecked_items: list[tuple[str, list[SearchScope]]] = []
+        self._uses: list[Statement] = []
+        """Notes that something was used today, which are all written at the end."""
 
     def look_up(
-        self, key: CallKey, watch: DeclaredInputs, *, fresh: NotBefore | None = None
-    ) -> CacheLookup:
+        self, key: CallKey, declared: DeclaredInputs, *, fresh: NotBefore | None = None
+    ) -> Hit | Miss:
+        """Begin a call: find an answer that holds, and count it among the item's dependencies."""
         with self._lock:
             # The step before may have written files for this one.
             step = key.item.partition("[")[0]
-            self._watcher.expire(urgent=step not in self._steps)
-            self._steps.add(step)
-            item, call = digest(key.workflow, key.item), key_digest(key)
-            calls = self._item(key.item).calls
-            outset = self._freshness.begin(watch)
-            if unwanted := self._is_unwanted(item, call, fresh):
-                stored, why = None, "asked afresh"
-            else:
-                stored, why = self._find(item, call, outset, in_copy=watch.since is not None)
-            if stored is not None:
-                calls[call] = stored.grounds
-                if stored.used != today():
-                    self._marks.append(Answers.mark_used(stored.row))
-            else:
-                if why and not unwanted and watch.since is not None:
-                    self.outdated.add(key.item)
-                why = why or self._answers.why_new(item, key, calls)
-                calls[call] = Dependencies(outset.grounds.files, outset.grounds.outside)
-                if outset.follows_searches or outset.grounds.scopes:
-                    self._watcher.tree()  # a file that is deleted during the call leaves no time
-            outset.checked = self._watcher.is_current
-            start = Start.now()
-            if watch.since is not None:
-                start = Start(int(watch.since * 1e9), int(watch.since * 1e9))
-            ticket = PendingCall(key, outset, start, watch.since is not None, unwanted)
-            if stored is None:
-                return CacheLookup(None, why, ticket)
-            return CacheLookup(stored.answer, "", ticket, stored.row[2])
+            self._watcher.expire(urgent=step not in self._steps_seen)
+            self._steps_seen.add(step)
+            item = digest(key.workflow, key.item)
+            call = key_digest(key)
+            calls = self._open_item(key.item).calls
+            in_copy = declared.copied_at is not None
+            inputs = self._recorder.before(declared)
+            not_before = self._open_request(item, call, fresh)
+            afresh = not_before is not None
+            found = "asked afresh" if afresh else self._find(item, call, inputs, in_copy=in_copy)
+            if isinstance(found, StoredAnswer):
+                calls[call] = found.dependencies
+                if found.last_used != today():
+                    self._uses.append(AnswerTable.mark_used(found.id))
+                return Hit(
+                    self._pending(key, declared, inputs, not_before), found.answer, found.id.made
+                )
+            if found is not None and in_copy and not afresh:
+                self.outdated.add(key.item)
+            why = found or self._answers.why_new(item, key, calls)
+            calls[call] = Dependencies(inputs.dependencies.files, inputs.dependencies.outside)
+            if inputs.follows_searches or inputs.dependencies.scopes:
+                self._watcher.snapshot()  # a file that is deleted during the call leaves no time
+            return Miss(self._pending(key, declared, inputs, not_before), why)
 
-    def record(self, ticket: PendingCall, answer: Answer, trace: Trace) -> None:
-        """Once this returns, a kill cannot lose the answer. Raises JournalFailed on a full disk."""
+    def record(self, pending: PendingCall, answer: Answer, trace: Trace) -> None:
+        """Store a call's answer, so that no kill can lose it. Raises JournalFailed."""
         with self._lock:
             self._watcher.expire(urgent=True)
-            key, outset = ticket.key, ticket.outset
-            made = answer.edit.files if answer.edit else ()
-            grounds = self._freshness.finish(
-                outset, trace, ticket.start, copied=ticket.copied, made=made
+            key = pending.key
+            inputs = pending.inputs
+            edited = answer.edit.files if answer.edit else ()
+            dependencies = self._recorder.after(
+                inputs, trace, pending.start, saw_start=pending.in_copy, edited=edited
             )
-            self._items.reopen(key.item)
-            row = self._answers.add(key, outset.names, grounds, answer, fresh=ticket.fresh)
-            item = self._item(key.item)
-            item.calls[row[1]], item.paid = grounds, True
-            if grounds.scopes and grounds.spoiled is None and not self._watcher.is_current:
-                self._unsettled_answers.append((row, outset.tree_start(ticket.start), grounds))
+            self._outcomes.reopen(key.item)
+            id = self._answers.add(
+                key, inputs.names, dependencies, answer, not_before=pending.not_before
+            )
+            item = self._open_item(key.item)
+            item.calls[id.call] = dependencies
+            item.has_new_answer = True
+            needs_snapshot = dependencies.scopes and dependencies.spoiled_by is None
+            if needs_snapshot and not self._watcher.is_current:
+                since = inputs.changes_count_from(pending.start)
+                self._unchecked_answers.append(_UncheckedAnswer(id, since, dependencies))
 
-    def observe(self) -> None:
-        """Make sure that the project has been scanned once.
+    def scan_once(self) -> None:
+        """Make sure that the project has been scanned.
 
         Call it before work that sees the whole project without a look-up: a copy, a command.
         """
@@ -147,67 +173,95 @@ class JobCache:
             self._watcher.scan_once()
 
     def now(self) -> int:
-        """A time for `NotBefore` that every answer so far lies before."""
+        """Return a time for `NotBefore` that every answer so far lies before."""
         with self._lock:
             return self._answers.now()
 
     def begin_item(self, item: str, parent: str | None = None) -> None:
         with self._lock:
-            self._open[item] = _OpenItem(Start.now())
+            self._open[item] = _OpenItem()
             if parent is not None:
-                self._items.introduce(item, parent)
+                self._outcomes.introduce(item, parent)
 
     def keep_item(
-        self, item: str, signature: str, kept: Kept, own_files: list[str], whole_project: bool
+        self,
+        item: str,
+        summary: ItemSummary,
+        signature: str,
+        payload: str,
+        *,
+        files: Sequence[str] = (),
+        whole_project: bool = False,
+        landed: Sequence[str] = (),
     ) -> None:
-        """It rests on its own files, on the grounds of its calls, and on the project if asked."""
+        """Store how an item ended.
+
+        The outcome depends on the item's calls, on `files`, on the whole project if that is asked
+        for, and on its `landed` files staying as they are. `payload` is for `holding_outcome`.
+        """
         with self._lock:
             self._watcher.expire()
-            state = self._item(item)
+            state = self._open_item(item)
             del self._open[item]
-            grounds = list(state.calls.values())
-            others = [p for p in own_files if not any(p in each.files for each in grounds)]
+            dependencies = list(state.calls.values())
+            others = [p for p in files if not any(p in each.files for each in dependencies)]
             if others or whole_project:
-                outset = self._freshness.begin(DeclaredInputs(others))
+                inputs = self._recorder.before(DeclaredInputs(others))
                 trace = UNTRACED if whole_project else Trace()
-                grounds.append(self._freshness.finish(outset, trace, state.start, copied=True))
-            self._items.put(item, signature, kept, list(state.calls), grounds)
-            scopes = [scope for each in grounds for scope in each.scopes]
-            unsettled = state.paid and bool(self._unsettled_answers)
-            if scopes and (unsettled or (whole_project and not self._watcher.is_current)):
-                self._unsettled_items.append((item, scopes))
+                own = self._recorder.after(inputs, trace, state.start, saw_start=True)
+                dependencies.append(own)
+            stored = StoredItem(
+                complete=all(each.spoiled_by is None for each in dependencies),
+                last_used=today(),
+                signature=signature,
+                calls=list(state.calls),
+                dependencies=dependencies,
+                landed={path: self._validity.landed_state(path) for path in landed},
+                payload=payload,
+            )
+            self._outcomes.put(item, summary, stored)
+            scopes = [scope for each in dependencies for scope in each.scopes]
+            has_unchecked_answer = state.has_new_answer and bool(self._unchecked_answers)
+            saw_unchecked_project = whole_project and not self._watcher.is_current
+            if scopes and (has_unchecked_answer or saw_unchecked_project):
+                self._unchecked_items.append((item, scopes))
 
-    def kept_items(self) -> dict[str, Kept]:
-        """As the last runs left them, without payloads."""
-        return self._items.all()
+    def summaries(self) -> dict[str, ItemSummary]:
+        """Return how each item ended in the last run that had it."""
+        return self._outcomes.summaries()
 
-    def carry(self, item: str, signature: str) -> Kept | None:
-        """The item's last outcome, if it has this signature and all its grounds hold."""
+    def holding_outcome(self, item: str, signature: str) -> StoredItem | None:
+        """Return the item's last outcome if it still holds."""
         with self._lock:
             self._watcher.expire()
-            stored = self._items.get(item)
-            if stored is None or not stored.trusted or stored.signature != signature:
-                return None
-            if any(map(self._freshness.why_not, stored.grounds)):
-                return None
-            if stored.used != today():
-                place = digest(self._workflow, item)
-                self._marks.append(self._items.mark_used(item))
-                self._marks.append(Answers.mark_all_used(place, stored.calls))
-            return stored.kept
+            stored = self._outcomes.get(item)
+            if stored is not None and self._validity.outcome_holds(stored, signature):
+                return stored
+            return None
+
+    def mark_used(self, item: str, stored: StoredItem) -> None:
+        """Keep an outcome that is reused, and the answers behind it, from being pruned."""
+        if stored.last_used != today():
+            with self._lock:
+                self._uses.append(self._outcomes.mark_used(item))
+                self._uses.append(AnswerTable.mark_all_used(self._id_of(item), stored.calls))
 
     def last_calls(self, item: str) -> list[str]:
-        """Digests of the calls in the item's last run, or of all if it never ended."""
-        stored, place = self._items.get(item), digest(self._workflow, item)
-        return self._answers.keys_of(place) if stored is None else stored.calls
+        """Return the digests of the calls in the item's last run, or of all if it never ended."""
+        stored = self._outcomes.get(item)
+        if stored is None:
+            return self._answers.calls_of(self._id_of(item))
+        return stored.calls
 
     def answers_holding(self, item: str, fresh: NotBefore | None = None) -> tuple[int, int]:
-        """Of the item's last calls: how many would replay, and how many there are."""
+        """Return how many of the item's last calls would replay, and how many there are."""
         with self._lock:
             self._watcher.expire()
-            place, calls = digest(self._workflow, item), self.last_calls(item)
-            wanted = [call for call in calls if not self._is_unwanted(place, call, fresh)]
-            return sum(self._find(place, call)[0] is not None for call in wanted), len(calls)
+            id = self._id_of(item)
+            calls = self.last_calls(item)
+            wanted = [call for call in calls if self._open_request(id, call, fresh) is None]
+            found = [self._find(id, call, None, in_copy=True) for call in wanted]
+            return sum(isinstance(each, StoredAnswer) for each in found), len(calls)
 
     @contextmanager
     def own_edit(
@@ -224,63 +278,79 @@ class JobCache:
 
     def close(self) -> None:
         with self._lock:
-            if self._unsettled_answers or self._unsettled_items:
+            if self._unchecked_answers or self._unchecked_items:
                 self._watcher.check(thorough=True)
-            marks, self._marks = self._marks, []
-            self._journal.write_all(marks)
+            self._journal.write_all(self._uses)
+            self._uses = []
+
+    def _pending(
+        self, key: CallKey, declared: DeclaredInputs, inputs: InputState, not_before: int | None
+    ) -> PendingCall:
+        inputs.project_was_checked = self._watcher.is_current
+        if declared.copied_at is None:
+            return PendingCall(key, inputs, StartTime.now(), False, not_before)
+        return PendingCall(
+            key, inputs, StartTime.from_seconds(declared.copied_at), True, not_before
+        )
 
     def _find(
-        self, item: str, call: str, outset: InputState | None = None, *, in_copy: bool = True
-    ) -> tuple[Stored | None, str]:
-        """The newest answer that holds, or else why the newest one does not."""
-        reasons = []
+        self, item: str, call: str, inputs: InputState | None, *, in_copy: bool
+    ) -> StoredAnswer | str | None:
+        """Return the newest answer that holds, else why the newest does not, else None."""
+        first_reason = None
         for stored in self._answers.of(item, call):
-            if stored is None:
-                reasons.append("a secret in the answer changed")
-            elif why := self._freshness.why_not(stored.grounds, in_copy=in_copy):
-                reasons.append(why)
-            elif outset and not self._freshness.names_the_same(
-                outset, stored.names, stored.grounds
-            ):
-                reasons.append("inputs changed")
-            else:
-                return stored, ""
-        return None, next(iter(reasons), "")
+            why: str | None = "a secret in the answer changed"
+            if stored is not None:
+                why = self._validity.why_answer_is_outdated(stored, inputs, in_copy=in_copy)
+                if why is None:
+                    return stored
+            first_reason = first_reason or why
+        return first_reason
 
-    def _is_unwanted(self, item: str, call: str, fresh: NotBefore | None) -> bool:
+    def _open_request(self, item: str, call: str, fresh: NotBefore | None) -> int | None:
+        """Return the time of a request to ask this call afresh, unless that was done since."""
         moment = fresh(call) if fresh else 0
-        return moment > 0 and self._answers.predate(item, call, moment)
+        if moment and not self._answers.has_answer_since(item, call, moment):
+            return moment
+        return None
 
-    def _item(self, name: str) -> _OpenItem:
-        item = self._open.get(name)
-        if item is None:
-            item = self._open[name] = _OpenItem(Start.now())
-        return item
+    def _id_of(self, item: str) -> str:
+        return digest(self._workflow, item)
 
-    def _settle(self, touched: dict[str, int]) -> None:
-        """Correct what was stored under a tree that has turned out to be out of date."""
-        statements = []
+    def _open_item(self, name: str) -> _OpenItem:
+        if name not in self._open:
+            self._open[name] = _OpenItem()
+        return self._open[name]
+
+    def _correct(self, touched: dict[str, int]) -> None:
+        """Correct what was stored since the last check, now that these files were found touched."""
         if touched:
-            tree = self._watcher.tree()
-            latest_first = sorted(touched, key=touched.__getitem__, reverse=True)
-            found: dict[SearchScope, str | None] = {}
+            self._journal.write_all(self._corrections(touched))
+        self._unchecked_answers.clear()
+        self._unchecked_items.clear()
 
-            def latest_in(scopes: list[SearchScope]) -> str | None:
-                for scope in set(scopes) - found.keys():
-                    found[scope] = first_covered([scope], latest_first)
-                paths = filter(None, map(found.get, scopes))
-                return max(paths, key=touched.__getitem__, default=None)
+    def _corrections(self, touched: dict[str, int]) -> list[Statement]:
+        latest_first = sorted(touched, key=touched.__getitem__, reverse=True)
 
-            for row, start, grounds in self._unsettled_answers:
-                if path := latest_in(grounds.scopes):
-                    if touched[path] >= start:
-                        grounds.spoiled = path
-                    else:  # the call came after the change, so it saw the present tree
-                        tree.save(self._journal)
-                        grounds.tree = tree.id
-                    statements.append(Answers.revise(row, grounds))
-            spoil = self._items.spoil
-            statements += [spoil(item) for item, s in self._unsettled_items if latest_in(s)]
-        self._journal.write_all(statements)
-        self._unsettled_answers.clear()
-        self._unsettled_items.clear()
+        @functools.cache
+        def latest_in_scope(scope: SearchScope) -> str | None:
+            return first_covered([scope], latest_first)
+
+        def latest_in(scopes: list[SearchScope]) -> str | None:
+            paths = filter(None, map(latest_in_scope, scopes))
+            return max(paths, key=touched.__getitem__, default=None)
+
+        statements = []
+        for answer in self._unchecked_answers:
+            path = latest_in(answer.dependencies.scopes)
+            if path is None:
+                continue
+            if touched[path] >= answer.changes_count_from:
+                answer.dependencies.spoiled_by = path
+            else:  # the call came after the change, so it saw the project as it is now
+                answer.dependencies.snapshot = self._watcher.save_snapshot()
+            statements.append(AnswerTable.revise(answer.id, answer.dependencies))
+        for item, scopes in self._unchecked_items:
+            if latest_in(scopes):
+                statements.append(self._outcomes.spoil(item))
+        return statements

@@ -18,7 +18,7 @@ _APPLICATION_ID = int.from_bytes(b"dynw")
 _WAIT_FOR_LOCK = 60.0
 
 # `made` is in nanoseconds and `used` in days, both since 1970. `spoiled` names a file that was
-# touched while the work ran. `trees` is a JSON list. Names, bodies and values are sealed.
+# touched while the work ran. `trees` is a JSON list. Names, bodies and values are redacted.
 TABLES = {
     "answers": "item TEXT, key TEXT, made INT, used INT, fresh INT, parts BLOB, tree TEXT,"
     " spoiled BLOB, body BLOB, UNIQUE (item, key, made)",
@@ -34,10 +34,12 @@ TABLES = {
 
 
 def today() -> int:
+    """Return the number of days since 1970."""
     return int(time.time()) // 86_400
 
 
 def files_of(path: Path) -> list[Path]:
+    """Return the paths of a journal, its write-ahead log and that log's index."""
     return [path, Path(f"{path}-wal"), Path(f"{path}-shm")]
 
 
@@ -89,7 +91,7 @@ def open_for_writing(path: Path) -> sqlite3.Connection:
 
 @contextmanager
 def open_for_reading(path: Path) -> Iterator[sqlite3.Connection]:
-    """Creates and changes nothing beside `path`, which even SQLite's `mode=ro` would."""
+    """Open a journal without creating or changing any file, which SQLite's `mode=ro` would."""
     with ExitStack() as stack:
         uri = f"{path.absolute().as_uri()}?mode=ro&immutable=1"
         if files_of(path)[1].exists():
@@ -107,6 +109,7 @@ def open_for_reading(path: Path) -> Iterator[sqlite3.Connection]:
 
 
 def set_aside(path: Path) -> Path:
+    """Move a damaged journal out of the way, and return its new path."""
     aside = path.with_name(f"{path.name}.damaged-{time.time_ns()}")
     for source, target in reversed(list(zip(files_of(path), files_of(aside), strict=True))):
         with suppress(FileNotFoundError):
@@ -160,7 +163,7 @@ def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
 
 
 def _create_tables(connection: sqlite3.Connection) -> None:
-    """Always writes, so that a file that cannot be written shows before any call is paid for."""
+    """Create what is missing. It always writes, so a read-only file shows before any call."""
     with connection:
         connection.execute("BEGIN IMMEDIATE")
         for table, columns in TABLES.items():

@@ -1,57 +1,68 @@
-"""The table of items: how each one ended, and what that outcome rests on."""
+"""The journal's table of items: how each one ended, and what that outcome depends on."""
 
 from __future__ import annotations
 
 import json
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from pytest_dynworkflow.journal.answers import encode_json, usage_to_json
 from pytest_dynworkflow.journal.database import today
 from pytest_dynworkflow.journal.dependencies import Dependencies
-from pytest_dynworkflow.journal.redaction import to_bytes, to_text
 from pytest_dynworkflow.journal.store import Journal, Statement
 from pytest_dynworkflow.model.calls import Usage
 from pytest_dynworkflow.model.digests import digest
+from pytest_dynworkflow.model.run import Status
+from pytest_dynworkflow.model.text import EXACT_TEXT
 
-_RUNNING, _FINISHED, _SPOILED = range(3)
+# The values of the column `finished`.
+_RUNNING = 0
+_COMPLETE = 1
+_SPOILED = 2
 
 
-@dataclass(slots=True)
-class Kept:
-    status: str
-    found_wanting: bool
-    """It failed its gate in a way that speaks against its answers."""
+@dataclass(frozen=True, slots=True)
+class ItemSummary:
+    """A few facts about an item's last run, which are loaded whether or not it holds."""
+
+    status: Status
+    failed_its_gate: bool
+    """Whether it failed in a way that speaks against its answers."""
     parent: str | None
     seconds: float
     usage: list[Usage]
-    payload: str
-    """Opaque to the journal."""
 
 
 @dataclass(frozen=True, slots=True)
 class StoredItem:
-    kept: Kept
-    trusted: bool
-    """Finished, and no file that it rests on was touched while it ran."""
-    used: int
+    """An item's stored outcome, with all that decides whether it still holds."""
+
+    complete: bool
+    """It finished, and no file that it depends on was touched while it ran."""
+    last_used: int
     signature: str
+    """A digest of the workflow's code and settings, and of all that the item was handed."""
     calls: list[str]
-    grounds: list[Dependencies]
+    dependencies: list[Dependencies]
+    landed: dict[str, str]
+    """The state in which its edit left each file."""
+    payload: str
+    """The outcome itself, which is opaque to the journal."""
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class _Head:
-    kept: Kept
-    """Without its payload."""
+    """What is kept in memory of a row."""
+
+    summary: ItemSummary
     made: int
-    check: str
-    """A digest of the outcome and its grounds."""
+    checksum: str
+    """A digest of the outcome and its dependencies."""
 
 
-class Items:
-    """A rerun that ends as the last one did writes nothing here."""
+class OutcomeTable:
+    """Reads and writes one workflow's outcomes. A rerun that ends as before writes nothing."""
 
     def __init__(self, journal: Journal, workflow: str) -> None:
         self._journal = journal
@@ -61,86 +72,106 @@ class Items:
     def introduce(self, item: str, parent: str) -> None:
         """Note where a new item came from, so that it has the same name after a kill."""
         if item not in self._heads:
-            kept = Kept("running", False, parent, 0.0, [], "")
-            self._write(item, _RUNNING, [], _Head(kept, time.time_ns(), ""), None)
+            summary = ItemSummary("running", False, parent, 0.0, [])
+            self._write(item, _RUNNING, [], _Head(summary, time.time_ns(), ""), None)
 
     def reopen(self, item: str) -> None:
-        """It is about to get a new answer, of which its last outcome knows nothing."""
+        """Withdraw an item's outcome, since it is about to get a new answer."""
         self._journal.write(
             "UPDATE items SET finished = ?1, made = ?2, used = ?3 WHERE id = ?4 AND finished != ?1",
             (_RUNNING, time.time_ns(), today(), self._id(item)),
         )
 
-    def put(
-        self, item: str, signature: str, kept: Kept, calls: list[str], grounds: list[Dependencies]
-    ) -> None:
-        state = _FINISHED if all(each.spoiled is None for each in grounds) else _SPOILED
-        line = encode_json([signature, calls, [[each.to_json(), each.tree] for each in grounds]])
-        body = self._journal.sealer.seal(to_bytes(f"{line}\n{kept.payload}"))
-        check = digest(f"{state} {kept.status} {kept.found_wanting} {kept.parent}", body)
+    def put(self, item: str, summary: ItemSummary, stored: StoredItem) -> None:
+        state = _COMPLETE if stored.complete else _SPOILED
+        dependencies = [[each.to_json(), each.snapshot] for each in stored.dependencies]
+        fields: list[object] = [stored.signature, stored.calls, dependencies]
+        if stored.landed:
+            fields.append(stored.landed)
+        text = f"{encode_json(fields)}\n{stored.payload}"
+        body = self._journal.redactor.redact(EXACT_TEXT.encode(text))
+        verdict = f"{state} {summary.status} {summary.failed_its_gate} {summary.parent}"
+        checksum = digest(verdict, body)
         last = self._heads.get(item)
-        if last and last.check == check and self._still_stands(item, last):
+        if last and last.checksum == checksum and self._is_unchanged(item, last):
             return
-        trees = list({each.tree for each in grounds} - {""})
-        head = _Head(replace(kept, payload=""), time.time_ns(), check)
-        self._write(item, state, trees, head, body)
+        snapshots = list({each.snapshot for each in stored.dependencies if each.snapshot})
+        self._write(item, state, snapshots, _Head(summary, time.time_ns(), checksum), body)
 
-    def all(self) -> dict[str, Kept]:
-        return {item: head.kept for item, head in self._heads.items()}
+    def summaries(self) -> dict[str, ItemSummary]:
+        return {item: head.summary for item, head in self._heads.items()}
 
     def get(self, item: str) -> StoredItem | None:
-        query = "SELECT finished, made, used, head, body FROM items WHERE id = ?"
-        for state, made, used, sealed_head, sealed in self._journal.read(query, (self._id(item),)):
-            head = self._read_head(state, made, sealed_head)
-            body = self._journal.sealer.unseal(sealed)
-            if head is not None and body is not None:
-                kept = head[1].kept
-                line, _, kept.payload = to_text(body).partition("\n")
-                signature, calls, listed = json.loads(line)
-                grounds = [Dependencies.from_json(data, tree, None) for data, tree in listed]
-                return StoredItem(kept, state == _FINISHED, used, signature, calls, grounds)
-        return None
+        query = "SELECT finished, used, body FROM items WHERE id = ?"
+        rows = self._journal.read(query, (self._id(item),))
+        if not rows:
+            return None
+        state, used, redacted = rows[0]
+        body = self._journal.redactor.restore(redacted)
+        if body is None:
+            return None
+        line, _, payload = EXACT_TEXT.decode(body).partition("\n")
+        signature, calls, listed, *optional = json.loads(line)
+        dependencies = [Dependencies.from_json(data, snapshot, None) for data, snapshot in listed]
+        landed = optional[0] if optional else {}
+        return StoredItem(state == _COMPLETE, used, signature, calls, dependencies, landed, payload)
 
     def spoil(self, item: str) -> Statement:
-        statement = f"UPDATE items SET finished = {_SPOILED} WHERE id = ? AND finished = ?"
-        return statement, (self._id(item), _FINISHED)
+        statement = "UPDATE items SET finished = ? WHERE id = ? AND finished = ?"
+        return statement, (_SPOILED, self._id(item), _COMPLETE)
 
     def mark_used(self, item: str) -> Statement:
         return "UPDATE items SET used = ? WHERE id = ?", (today(), self._id(item))
 
     @cached_property
     def _heads(self) -> dict[str, _Head]:
+        heads = {}
         query = "SELECT finished, made, head FROM items WHERE workflow = ?"
-        rows = self._journal.read(query, (self._workflow_id,))
-        return dict(filter(None, [self._read_head(*row) for row in rows]))
+        for state, made, redacted in self._journal.read(query, (self._workflow_id,)):
+            data = self._journal.redactor.restore(redacted)
+            if data is None:
+                continue
+            fields = json.loads(EXACT_TEXT.decode(data))
+            item, checksum, status, failed_gate, parent, seconds, usage = fields
+            if state == _RUNNING:
+                status = "running"
+            usage = [Usage(*each) for each in usage]
+            summary = ItemSummary(status, failed_gate, parent, seconds, usage)
+            heads[item] = _Head(summary, made, checksum)
+        return heads
 
-    def _still_stands(self, item: str, head: _Head) -> bool:
-        """Since the row was read, a new answer or another run may have changed it."""
+    def _is_unchanged(self, item: str, head: _Head) -> bool:
+        """Return whether the row is as it was read. A new answer or another run may change it."""
         query = "SELECT finished, made, used FROM items WHERE id = ?"
-        return self._journal.read(query, (self._id(item),)) == [(_FINISHED, head.made, today())]
+        return self._journal.read(query, (self._id(item),)) == [(_COMPLETE, head.made, today())]
 
     def _id(self, item: str) -> str:
         return digest(self._workflow, item)
 
     def _write(
-        self, item: str, state: int, trees: list[str], head: _Head, body: bytes | None
+        self, item: str, state: int, snapshots: list[str], head: _Head, body: bytes | None
     ) -> None:
-        kept = head.kept
-        usage = [usage_to_json(each) for each in kept.usage]
-        fields = [item, head.check, kept.status, kept.found_wanting, kept.parent, kept.seconds]
-        sealed = self._journal.sealer.seal(to_bytes(encode_json([*fields, usage])))
-        place = self._id(item), self._workflow_id, head.made, today()
+        summary = head.summary
+        fields = [
+            item,
+            head.checksum,
+            summary.status,
+            summary.failed_its_gate,
+            summary.parent,
+            summary.seconds,
+            [usage_to_json(each) for each in summary.usage],
+        ]
         self._journal.write(
             "INSERT OR REPLACE INTO items VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-            (*place, state, encode_json(trees), sealed, body),
+            (
+                self._id(item),
+                self._workflow_id,
+                head.made,
+                today(),
+                state,
+                encode_json(snapshots),
+                self._journal.redactor.redact(EXACT_TEXT.encode(encode_json(fields))),
+                body,
+            ),
         )
         self._heads[item] = head
-
-    def _read_head(self, state: int, made: int, sealed: bytes) -> tuple[str, _Head] | None:
-        head = self._journal.sealer.unseal(sealed)
-        if head is None:
-            return None
-        item, check, status, wanting, parent, seconds, usage = json.loads(to_text(head))
-        status = "running" if state == _RUNNING else status
-        kept = Kept(status, wanting, parent, seconds, [Usage(*each) for each in usage], "")
-        return item, _Head(kept, made, check)

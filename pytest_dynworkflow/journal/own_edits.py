@@ -9,14 +9,15 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Literal
 
-from pytest_dynworkflow.journal import clock
-from pytest_dynworkflow.journal.redaction import to_bytes, to_text
+from pytest_dynworkflow.journal import file_times
 from pytest_dynworkflow.journal.store import Journal, Statement
-from pytest_dynworkflow.project.contents import MISSING, Stamp, stamp_of
+from pytest_dynworkflow.model.text import EXACT_TEXT
 from pytest_dynworkflow.project.project import Project
+from pytest_dynworkflow.project.snapshot import MISSING
+from pytest_dynworkflow.project.stat_cache import Stamp, stamp_of
 
 IdKind = Literal["disk", "git"]
-"""Named files are known by their bytes on disk, scanned ones by what git would store."""
+"""Which id a file is known by: a named file by its content id, a scanned one by its staged id."""
 
 _KINDS = ("disk", "git")
 
@@ -29,39 +30,48 @@ _FINISH = f"DELETE FROM edits WHERE workflow = ? AND path = ? AND after = '{_WRI
 
 
 class OwnEdits:
+    """Knows which states of a file differ only by the workflow's own landed edits."""
+
     def __init__(self, journal: Journal, project: Project, workflow: str) -> None:
         self._journal = journal
         self._project = project
         self._prefix = f"{project.root}/"
-        self._workflow = to_bytes(workflow)
+        self._workflow = EXACT_TEXT.encode(workflow)
         query = "SELECT kind, path, after, origin FROM edits WHERE workflow = ?"
         self._origins: dict[tuple[str, str, str], str] = {
-            (kind, to_text(path), after): origin
+            (kind, EXACT_TEXT.decode(path), after): origin
             for kind, path, after, origin in journal.read(query, (self._workflow,))
         }
+        """For each state that an own edit left a file in, its state before the first such edit."""
         self._excused: dict[str, tuple[Stamp | None, int]] = {}
+        """The stamp that an own edit left on each path, and when the path was written before."""
         self._finish_cut_short()
 
     def same(self, kind: IdKind, path: str, old: str, new: str, *, undone: bool = True) -> bool:
-        """Do two states of a file differ by own edits at most, made or (if allowed) `undone`?"""
+        """Return whether two states of a file differ by own edits at most.
+
+        An edit that was taken back in between is excused only with `undone`.
+        """
         if old == new:
             return True
-        old_origin, new_origin = self._origin(kind, path, old), self._origin(kind, path, new)
+        old_origin = self._origin(kind, path, old)
+        new_origin = self._origin(kind, path, new)
         if old_origin == new:
             return undone
         return new_origin in (old, old_origin)
 
     def written_at(self, path: str, stamp: Stamp | None) -> int:
-        """When anything but an own edit last wrote a file. 0 for a missing one."""
+        """Return when anything but an own edit last wrote a file, or 0 if it is missing."""
         excused = self._excused.get(path)
         if excused is not None and excused[0] == stamp:
             return excused[1]
-        return 0 if stamp is None else clock.touched_at(stamp)
+        return 0 if stamp is None else file_times.touched_at(stamp)
 
     def touched_at(self, path: str, stamp: Stamp | None) -> int:
-        """Likewise, but a missing file is taken to have gone when its folder last changed."""
+        """Return `written_at`, or for a missing file the time at which its folder last changed."""
         folder = posixpath.dirname(path)
-        if stamp is not None or folder == path or self._excused.get(path, (0,))[0] is None:
+        deleted_by_own_edit = path in self._excused and self._excused[path][0] is None
+        if stamp is not None or folder == path or deleted_by_own_edit:
             return self.written_at(path, stamp)
         return self.touched_at(folder, self.stamp(folder))
 
@@ -73,7 +83,8 @@ class OwnEdits:
 
     @contextmanager
     def writing(self, files: list[str], expected: Mapping[str, str | None]) -> Iterator[None]:
-        in_git = self._project.scan_only(files)
+        """Note the files' states before and after the block, which writes an own edit."""
+        in_git = self._project.staged_ids(files)
         before = {path: self._on_disk(path) for path in files}
         origins = {("disk", path): self._origin("disk", path, before[path]) for path in files}
         origins |= {("git", p): self._origin("git", p, in_git.get(p, MISSING)) for p in files}
@@ -106,7 +117,7 @@ class OwnEdits:
     def _finish(
         self, files: list[str], written: dict[str, str], origins: dict[tuple[str, str], str]
     ) -> None:
-        in_git = self._project.ids_once_staged(written)
+        in_git = self._project.hash_as_staged(written)
         statements = [self._forget_writing(path) for path in files]
         for path, on_disk in written.items():
             # Git stores the bytes unfiltered when its index already has CRLF for that file.
@@ -124,20 +135,20 @@ class OwnEdits:
         return self._origins.get((kind, path, content), content)
 
     def _on_disk(self, path: str) -> str:
-        return self._project.contents.read(self._prefix + path)[0]
+        return self._project.content_id(path)
 
     def _expect(self, ids: Mapping[str, str | None]) -> list[Statement]:
         return [self._put(_EXPECTED, path, _WRITING, ids[path] or MISSING) for path in ids]
 
     def _forget_writing(self, path: str) -> Statement:
-        return _FINISH, (self._workflow, to_bytes(path))
+        return _FINISH, (self._workflow, EXACT_TEXT.encode(path))
 
     def _put(self, kind: str, path: str, after: str, origin: str) -> Statement:
-        return _PUT, (self._workflow, to_bytes(path), kind, after, origin, time.time_ns())
+        return _PUT, (self._workflow, EXACT_TEXT.encode(path), kind, after, origin, time.time_ns())
 
 
 def folders_above(paths: list[str]) -> set[str]:
-    """With "" for the root."""
+    """Return every folder that holds one of the paths, with "" for the root."""
     folders = {""}
     for path in paths:
         while (path := path.rpartition("/")[0]) not in folders:

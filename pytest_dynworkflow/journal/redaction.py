@@ -1,6 +1,6 @@
-"""Stored bytes hold no secret from the environment, and come back exactly or not at all.
+"""Keeps the environment's secrets out of the journal.
 
-A sealed value is a CRC-32, a line of JSON that lists the gaps, and the bytes around the gaps.
+A redacted value is a CRC-32, a line of JSON that lists the gaps, and the bytes around the gaps.
 """
 
 from __future__ import annotations
@@ -13,29 +13,24 @@ from collections.abc import Mapping
 from functools import cache
 
 from pytest_dynworkflow.model.secrets import secret_variables, spellings
+from pytest_dynworkflow.model.text import EXACT_TEXT
 
 # A gap carries a check of its value. It is slow to compute, so that it is no help in guessing one.
 _CHECK_ROUNDS = 20_000
 
 
-def to_bytes(text: str) -> bytes:
-    return text.encode("utf-8", "surrogatepass")
-
-
-def to_text(data: bytes) -> str:
-    return data.decode("utf-8", "surrogatepass")
-
-
 class Redactor:
+    """Cuts secrets out of stored bytes, which then come back exactly or not at all."""
+
     def __init__(self, environ: Mapping[str, str]) -> None:
         self._names = {
-            to_bytes(form): name
+            EXACT_TEXT.encode(form): name
             for name, secret in sorted(secret_variables(environ).items())
             for form in spellings(secret)
         }
         self._check = cache(_check)
 
-    def seal(self, data: bytes) -> bytes:
+    def redact(self, data: bytes) -> bytes:
         gaps = b""
         if found := [form for form in self._names if form in data]:
             longest_first = sorted(found, key=len, reverse=True)
@@ -44,15 +39,16 @@ class Redactor:
                 (len(before), self._names[form], self._check(form))
                 for before, form in zip(parts[::2], parts[1::2], strict=False)
             ]
-            gaps, data = json.dumps(listed).encode("ascii"), b"".join(parts[::2])
+            gaps = json.dumps(listed).encode("ascii")
+            data = b"".join(parts[::2])
         body = gaps + b"\n" + data
         return zlib.crc32(body).to_bytes(4) + body
 
-    def unseal(self, sealed: bytes) -> bytes | None:
-        """None when the value is damaged, or needs a variable that is gone or differs."""
-        if not isinstance(sealed, bytes) or zlib.crc32(sealed[4:]).to_bytes(4) != sealed[:4]:
+    def restore(self, redacted: bytes) -> bytes | None:
+        """Return the original, or None if it is damaged or needs a variable that has changed."""
+        if not isinstance(redacted, bytes) or zlib.crc32(redacted[4:]).to_bytes(4) != redacted[:4]:
             return None
-        gaps, _, data = sealed[4:].partition(b"\n")
+        gaps, _, data = redacted[4:].partition(b"\n")
         if not gaps:
             return data
         parts = []

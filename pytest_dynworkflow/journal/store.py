@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pytest_dynworkflow.journal import database, upkeep
-from pytest_dynworkflow.journal.redaction import Redactor, to_bytes, to_text
+from pytest_dynworkflow.journal.redaction import Redactor
 from pytest_dynworkflow.model.errors import SetupError, WorkflowError
+from pytest_dynworkflow.model.text import EXACT_TEXT
 
 T = TypeVar("T")
 Statement = tuple[str, Sequence[object]]
@@ -25,14 +26,14 @@ class JournalFailed(WorkflowError):
 
 
 class Journal:
-    """Thread-safe. Made with `open`."""
+    """The connection to a journal, made with `open`. It is thread-safe."""
 
     def __init__(self, path: Path | None, read_only: bool) -> None:
         self.path = path
         self.read_only = read_only
         self.notices: list[str] = []
-        """Grows during a run too."""
-        self.sealer = Redactor(os.environ)
+        """What the user should be told about the journal. It grows during a run too."""
+        self.redactor = Redactor(os.environ)
         self.restarts = 0
         """How often a damaged file was replaced. What was written before that may be gone."""
         self._lock = threading.RLock()
@@ -49,7 +50,7 @@ class Journal:
         """
         return cls(path, read_only)
 
-    def shelf(self, name: str) -> KeyValueTable:
+    def table(self, name: str) -> KeyValueTable:
         return KeyValueTable(self, name)
 
     def read(self, query: str, values: Sequence[object] = ()) -> list[Any]:
@@ -60,7 +61,7 @@ class Journal:
             self.run(lambda connection: connection.execute(statement, values))
 
     def write_all(self, statements: Iterable[Statement]) -> None:
-        """All or none."""
+        """Run the statements in one transaction."""
         listed = list(statements)
         if listed and not self.read_only:
             self.transact(lambda connection: sum(connection.execute(*s).rowcount for s in listed))
@@ -74,6 +75,7 @@ class Journal:
         return self.run(in_transaction)
 
     def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """Do some work on the connection. If the file is damaged, replace it and try again."""
         with self._lock:
             try:
                 try:
@@ -125,9 +127,10 @@ class Journal:
                 raise self._failure(error) from error
             damage = error
         self._inode = None
-        problem = "cannot be read" if self.read_only else "cannot be written"
-        notice = f"The journal {path} {problem} ({damage})."
-        self.notices.append(notice if self.read_only else f"{notice} {_NOT_KEPT}")
+        if self.read_only:
+            self.notices.append(f"The journal {path} cannot be read ({damage}).")
+        else:
+            self.notices.append(f"The journal {path} cannot be written ({damage}). {_NOT_KEPT}")
         connection = self._own(database.in_memory())
         database.salvage(path, connection)
         return connection
@@ -153,37 +156,44 @@ class Journal:
 
 
 class KeyValueTable:
-    """A small, durable key-value space. A value whose secret is gone or differs reads as absent."""
+    """A named set of keys and values in the journal.
+
+    A value that holds a secret which has since changed reads as absent.
+    """
 
     def __init__(self, journal: Journal, name: str) -> None:
         self._journal = journal
-        self._sealer = journal.sealer
+        self._redactor = journal.redactor
         self._name = name
 
     def get(self, key: str) -> bytes | None:
         query = "SELECT value FROM shelves WHERE name = ? AND key = ?"
         rows = self._journal.read(query, self._place(key))
-        return self._sealer.unseal(rows[0][0]) if rows else None
+        return self._redactor.restore(rows[0][0]) if rows else None
 
     def put(self, key: str, value: bytes) -> None:
-        row = (*self._place(key), self._sealer.seal(value))
+        row = (*self._place(key), self._redactor.redact(value))
         self._journal.write("INSERT OR REPLACE INTO shelves VALUES (?, ?, ?)", row)
 
     def delete(self, key: str) -> None:
         self._journal.write("DELETE FROM shelves WHERE name = ? AND key = ?", self._place(key))
 
     def items(self) -> list[tuple[str, bytes]]:
-        """Sorted by key."""
+        """Return all keys and values, sorted by key."""
         rows = self._journal.read("SELECT key, value FROM shelves WHERE name = ?", (self._name,))
-        pairs = [(self._sealer.unseal(key), self._sealer.unseal(value)) for key, value in rows]
-        return sorted((to_text(k), v) for k, v in pairs if k is not None and v is not None)
+        pairs = [
+            (self._redactor.restore(key), self._redactor.restore(value)) for key, value in rows
+        ]
+        return sorted(
+            (EXACT_TEXT.decode(k), v) for k, v in pairs if k is not None and v is not None
+        )
 
     def _place(self, key: str) -> tuple[str, bytes]:
-        return self._name, self._sealer.seal(to_bytes(key))
+        return self._name, self._redactor.redact(EXACT_TEXT.encode(key))
 
 
 def count_answers(path: Path) -> int:
-    """Changes nothing. A journal that is absent or cannot be read holds none."""
+    """Return how many answers a journal holds, which is 0 if it cannot be read."""
     with suppress(WorkflowError), closing(Journal.open(path, read_only=True)) as journal:
         return int(journal.read("SELECT count(*) FROM answers")[0][0])
     return 0
@@ -201,7 +211,7 @@ def prune(path: Path, *, unused_days: int = 30) -> int:
 
 
 def merge(target: Path, sources: list[Path]) -> int:
-    """Add the sources' answers, kept items and own edits to `target`. Returns the new answers."""
+    """Add the sources' answers, outcomes and own edits to `target`. Returns how many answers."""
     for source in sources:
         if not source.is_file():
             raise SetupError(f"there is no journal at {source}; check the path")

@@ -6,46 +6,57 @@ import os
 import posixpath
 import time
 from bisect import bisect_left
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from pytest_dynworkflow.journal import clock
-from pytest_dynworkflow.journal.scopes import WHOLE, SearchScope, covers
-from pytest_dynworkflow.journal.snapshots import StoredSnapshot
+from pytest_dynworkflow.journal import file_times
+from pytest_dynworkflow.journal.dependencies import WHOLE_PROJECT, SearchScope, covers
 from pytest_dynworkflow.journal.watcher import ChangeWatcher
 from pytest_dynworkflow.model.digests import digest
-from pytest_dynworkflow.project.contents import Stamp, stamp_of
-from pytest_dynworkflow.project.index import GENERATED_FOLDERS, INSTALLED_FOLDERS, is_environment
+from pytest_dynworkflow.project import ignore
 from pytest_dynworkflow.project.project import Project
+from pytest_dynworkflow.project.snapshot import Snapshot
+from pytest_dynworkflow.project.stat_cache import Stamp, stamp_of
 
 # Past this, sizes and times stand in for contents: quick, though a moved copy then misses.
 _MOST_BYTES_HASHED = 256 * 2**20
-_NOT_ENTERED = frozenset((".git", *GENERATED_FOLDERS, *INSTALLED_FOLDERS))
 _FOLDER_KEEPERS = (".gitkeep", ".keep", ".gitignore", "README.md")
 
 
+class UnlistedState(NamedTuple):
+    """The ignored files of a scope, as they are on disk."""
+
+    digest: str
+    last_write: int
+
+
 class UnlistedFiles:
+    """Reads the scopes that the project's snapshot says nothing about."""
+
     def __init__(self, project: Project, watcher: ChangeWatcher) -> None:
         self._project = project
         self._watcher = watcher
-        self._tree: StoredSnapshot | None = None
+        self._snapshot: Snapshot | None = None
         self._included: dict[SearchScope, bool] = {}
         self._check = -1
-        self._states: dict[SearchScope, tuple[str, int]] = {}
+        self._states: dict[SearchScope, UnlistedState] = {}
 
     def includes(self, scope: SearchScope) -> bool:
-        """Does git list nothing here, beyond a file that only keeps the folder in being?"""
-        if scope == WHOLE:
+        """Return whether git lists nothing here, beyond a file that keeps the folder in being."""
+        if scope == WHOLE_PROJECT:
             return False
-        tree = self._watcher.tree()
-        if tree is not self._tree:
-            self._tree, self._included = tree, {}
+        snapshot = self._watcher.snapshot()
+        if snapshot is not self._snapshot:
+            self._snapshot = snapshot
+            self._included.clear()
         if scope not in self._included:
-            self._included[scope] = not _lists_any(tree.names, scope)
+            self._included[scope] = not _lists_any(snapshot.paths, scope)
         return self._included[scope]
 
-    def state(self, scope: SearchScope) -> tuple[str, int]:
-        """A digest of the files on disk, and when one was last touched. As fresh as the tree."""
-        self._watcher.tree()
+    def state(self, scope: SearchScope) -> UnlistedState:
+        """Return the scope's state. It is read again whenever the project is checked again."""
+        self._watcher.snapshot()
         if self._check != self._watcher.checks:
             self._check = self._watcher.checks
             self._states.clear()
@@ -55,32 +66,36 @@ class UnlistedFiles:
             self._watcher.charge(time.monotonic() - start)
         return self._states[scope]
 
-    def _read(self, scope: SearchScope) -> tuple[str, int]:
+    def _read(self, scope: SearchScope) -> UnlistedState:
         stamps = self._walk(scope)
-        too_big = sum(stamp[2] for stamp in stamps.values()) > _MOST_BYTES_HASHED
+        too_big = sum(size for _, _, size, _ in stamps.values()) > _MOST_BYTES_HASHED
         parts: list[str] = []
-        for path, stamp in sorted(stamps.items()):
-            on_disk = posixpath.join(self._project.root, path)
-            content = stamp[1:3] if too_big else self._project.contents.read(on_disk)[0]
-            parts += path, str(content)
-        return digest(*parts), max(map(clock.touched_at, stamps.values()), default=0)
+        for path, (_, modified, size, _) in sorted(stamps.items()):
+            if too_big:
+                parts += path, str((modified, size))
+            else:
+                parts += path, self._project.content_id(path)
+        last_write = max(map(file_times.touched_at, stamps.values()), default=0)
+        return UnlistedState(digest(*parts), last_write)
 
     def _walk(self, scope: SearchScope) -> dict[str, Stamp]:
         top = self._project.root / scope.folder
-        listed = self._watcher.tree().ids
+        listed = self._watcher.snapshot()
         stamps = {}
         for folder, inner, names in os.walk(top):
             here = Path(folder)
-            inner[:] = [n for n in inner if n not in _NOT_ENTERED and not is_environment(here / n)]
+            inner[:] = [name for name in inner if _is_entered(here, name)]
             for name in names:
                 path = posixpath.join(scope.folder, (here / name).relative_to(top).as_posix())
                 if path in listed or not covers(scope)(path) or not self._watcher.counts(path):
                     continue
-                try:
+                with suppress(OSError):
                     stamps[path] = stamp_of((here / name).stat())
-                except OSError:
-                    continue
         return stamps
+
+
+def _is_entered(parent: Path, name: str) -> bool:
+    return not ignore.is_byproduct(name) and not ignore.is_installed(parent, f"{name}/")
 
 
 def _lists_any(names: list[str], scope: SearchScope) -> bool:

@@ -35,7 +35,11 @@ def drop_used_before(connection: sqlite3.Connection, day: int) -> int:
 
 
 def copy_into(target: sqlite3.Connection, source: sqlite3.Connection) -> int:
-    """Of two rows for one thing the later stays. Shelves describe one checkout, and stay behind."""
+    """Copy a journal's rows into another, and return the number of new answers.
+
+    Of two rows for one thing the later stays. The key-value tables (`shelves`) describe one
+    checkout, so they are not copied.
+    """
     before = _count_answers(target)
     on_conflict = {
         "answers": "DO UPDATE SET used = max(used, excluded.used),"
@@ -79,7 +83,7 @@ def _keep_newest(
 
 
 def _drop_unused_trees(connection: sqlite3.Connection, saved_before: int | None = None) -> None:
-    """A recent tree stays, since another run may be about to refer to it."""
+    """Drop snapshots that nothing refers to, but no recent one: another run may be about to."""
     day = today() - 1 if saved_before is None else saved_before
     dropped = connection.execute(
         "DELETE FROM trees WHERE used < ? AND id NOT IN (SELECT tree FROM answers"

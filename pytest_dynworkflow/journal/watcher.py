@@ -1,4 +1,4 @@
-"""Keeps a scan of the project current during a run, within a time budget."""
+"""Keeps a snapshot of the project current during a run, within a time budget."""
 
 from __future__ import annotations
 
@@ -7,15 +7,16 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-from pytest_dynworkflow.journal import clock
+from pytest_dynworkflow.journal import file_times
 from pytest_dynworkflow.journal.database import is_journal, today
+from pytest_dynworkflow.journal.dependencies import SearchScope, first_covered
 from pytest_dynworkflow.journal.own_edits import OwnEdits, folders_above
-from pytest_dynworkflow.journal.redaction import to_bytes, to_text
-from pytest_dynworkflow.journal.scopes import SearchScope, first_covered
-from pytest_dynworkflow.journal.snapshots import StoredSnapshot, differences
+from pytest_dynworkflow.journal.snapshots import SnapshotChunks
 from pytest_dynworkflow.journal.store import Journal
-from pytest_dynworkflow.project.index import GENERATED_FOLDERS
+from pytest_dynworkflow.model.text import EXACT_TEXT
+from pytest_dynworkflow.project import ignore
 from pytest_dynworkflow.project.project import Project
+from pytest_dynworkflow.project.snapshot import MISSING, Snapshot
 
 # Seconds that checks may take at first, and then their share of the run's time. An urgent check may
 # use twice as much, so that a stream of replays cannot crowd it out.
@@ -28,9 +29,10 @@ SOME_FILE = "the project"
 
 
 class ChangeWatcher:
-    """Scans when first asked. A later check reads file times, and scans again if one has moved.
+    """Knows the project's present snapshot, and which files were touched during the run.
 
-    `on_check` is told of each check, with the files found touched since the one before.
+    It scans the project when first asked. A later check reads file times, and scans again only if
+    one has moved. `on_check` is told of each check, with the files touched since the one before.
     """
 
     def __init__(
@@ -41,67 +43,86 @@ class ChangeWatcher:
         workflow_files: Iterable[str],
         on_check: Callable[[dict[str, int]], None],
     ) -> None:
+        self.checks = 0
+        self.is_current = False
+        """Whether the project has been checked since the snapshot last expired."""
         self._journal = journal
         self._project = project
         self._own = own
         self._workflow_files = frozenset(workflow_files)
         self._on_check = on_check
+
         self._began = time.monotonic()
-        self._floor = self._checked = clock.next_tick()
-        self._spent = self._last_cost = self._scanned = 0.0
-        self._due = 0
-        self._tree: StoredSnapshot | None = None
+        self._seconds_spent = 0.0
+        self._last_check_seconds = 0.0
+        self._last_scan = 0.0
+        self._budgets_allowed = 0
+        """How many times the usual budget the next check may use. With 0, none is wanted."""
+
+        self._snapshot = Snapshot()
+        self._chunks = SnapshotChunks(journal, self._snapshot)
+        self._changes: dict[tuple[str, bool], list[str] | None] = {}
+        self._first_changes: dict[tuple[str, bool, SearchScope], str | None] = {}
         self._earlier_outputs: set[str] = set()
         self._noted_outputs: frozenset[str] = frozenset()
+
+        self._first_tick = file_times.next_tick()
+        self._checked_tick = self._first_tick
         self._folders: set[str] | None = None
         self._landed: set[str] = set()
         self._times: dict[str, int] = {}
         self._touches: dict[str, int] = {}
         self._last_touch = 0
-        self._changes: dict[tuple[str, bool], list[str] | None] = {}
-        self._verdicts: dict[tuple[tuple[str, bool], SearchScope], str | None] = {}
-        self.checks = 0
-        self.is_current = False
-        """The tree has been checked since it last expired."""
 
     def expire(self, *, urgent: bool = False) -> None:
-        """Have the next use of the tree check it first, if the budget allows."""
-        self._due = 2 if urgent else 1
+        """Have the next use of the snapshot check the project first, if the budget allows."""
+        self._budgets_allowed = 2 if urgent else 1
         self.is_current = False
 
     def scan_once(self) -> None:
-        if self._tree is None:
+        if not self.checks:
             self.check()
 
-    def tree(self) -> StoredSnapshot:
-        weight, self._due = self._due, 0
-        if self._tree is None:
-            return self.check()
-        budget = weight * (ALLOWANCE + SHARE * (time.monotonic() - self._began))
-        return self.check() if self._spent + self._last_cost < budget else self._tree
+    def snapshot(self) -> Snapshot:
+        """Return the project's snapshot, as current as the budget allows."""
+        budget = ALLOWANCE + SHARE * (time.monotonic() - self._began)
+        expected = self._seconds_spent + self._last_check_seconds
+        if not self.checks or expected < self._budgets_allowed * budget:
+            self.check()
+        self._budgets_allowed = 0
+        return self._snapshot
 
-    def check(self, *, thorough: bool = False) -> StoredSnapshot:
-        start, tick = time.monotonic(), clock.now()
-        self._due = 0
-        old = tree = self._tree
-        moved = {} if old is None else self._read_times(old)
-        if tree is None or moved or thorough or start - self._scanned > _SECONDS_BETWEEN_SCANS:
+    def save_snapshot(self) -> str:
+        """Store the project's snapshot in the journal, and return its id there."""
+        self.snapshot()
+        self._chunks.save()
+        return self._chunks.id
+
+    def check(self, *, thorough: bool = False) -> None:
+        """Look for changes now, whatever the budget."""
+        start = time.monotonic()
+        tick = file_times.now()
+        self._budgets_allowed = 0
+        old = self._snapshot
+        is_first = not self.checks
+        moved = {} if is_first else self._read_times()
+        if is_first or moved or thorough or start - self._last_scan > _SECONDS_BETWEEN_SCANS:
             # Whatever shares a tick with the times just read is then part of the scan.
-            tick = clock.next_tick()
-            tree = self._scan()
-        touched = {} if old is None else self._touched(old, tree, moved)
+            tick = file_times.next_tick()
+            self._scan()
+        touched = {} if is_first else self._touched(old, moved)
         self._touches |= touched
         self._last_touch = max([self._last_touch, *touched.values()])
-        self._checked = tick
+        self._checked_tick = tick
         self.checks += 1
         self.is_current = True
-        self._last_cost = time.monotonic() - start
-        self._spent += self._last_cost
+        self._last_check_seconds = time.monotonic() - start
+        self._seconds_spent += self._last_check_seconds
         self._on_check(touched)
-        return tree
 
     def charge(self, seconds: float) -> None:
-        self._spent += seconds
+        """Count other looks at the project against the budget."""
+        self._seconds_spent += seconds
 
     def follow(self, landed: list[str]) -> None:
         """Watch files that an own edit made, since that edit brings about no scan."""
@@ -110,6 +131,7 @@ class ChangeWatcher:
             self._folders |= folders_above(landed)
 
     def counts(self, path: str) -> bool:
+        """Return whether a change to this path is a change to the project."""
         return not (
             path in self._workflow_files
             or path in self._earlier_outputs
@@ -120,62 +142,81 @@ class ChangeWatcher:
         return self._touches.get(path, 0) >= start
 
     def touched_since(self, start: int, scopes: list[SearchScope]) -> str | None:
+        """Return a file in the scopes that was touched at or after `start`."""
         if self._last_touch < start:
             return None
         return first_covered(scopes, (path for path, at in self._touches.items() if at >= start))
 
-    def changed_since(self, stored: str, scope: SearchScope, *, undone: bool) -> str | None:
-        """A file of the scope that differs between a stored tree and the present one."""
-        tree, view = self.tree(), (stored, undone)
-        if view not in self._changes:
-            found = tree.differences(self._journal, stored)
-            self._changes[view] = None if found is None else self._real(found, undone)
-        if (view, scope) not in self._verdicts:
-            changes = self._changes[view]
-            verdict = SOME_FILE if changes is None else first_covered([scope], changes)
-            self._verdicts[view, scope] = verdict
-        return self._verdicts[view, scope]
+    def changed_since(self, stored_id: str, scope: SearchScope, *, undone: bool) -> str | None:
+        """Return a file in the scope that differs between a stored snapshot and the present one.
 
-    def _real(self, found: list[tuple[str, str, str]], undone: bool = True) -> list[str]:
-        return [
-            path
-            for path, old, new in found
-            if self.counts(path)
-            and not self._own.same("git", path, old, new, undone=undone)
-            and not is_journal(self._project.root / path)  # a shard's, fetched to be merged
-        ]
+        With `undone`, an own edit that was taken back is no difference.
+        """
+        self.snapshot()
+        question = stored_id, undone, scope
+        if question not in self._first_changes:
+            changes = self._changes_since(stored_id, undone)
+            first = SOME_FILE if changes is None else first_covered([scope], changes)
+            self._first_changes[question] = first
+        return self._first_changes[question]
 
-    def _scan(self) -> StoredSnapshot:
-        scan = self._project.scan()
-        self._scanned = time.monotonic()
-        if self._tree is None:
+    def _changes_since(self, stored_id: str, undone: bool) -> list[str] | None:
+        """Return every change since a stored snapshot, or None if that snapshot is lost."""
+        if (stored_id, undone) not in self._changes:
+            parts = self._chunks.differing_parts(stored_id)
+            changes = None if parts is None else self._real_changes(*parts, undone=undone)
+            self._changes[stored_id, undone] = changes
+        return self._changes[stored_id, undone]
+
+    def _real_changes(self, old: Snapshot, new: Snapshot, *, undone: bool) -> list[str]:
+        changes = []
+        for path in old.changed_paths(new):
+            if not self.counts(path):
+                continue
+            if path not in new and ignore.counts_only_if_tracked(path):
+                continue
+            old_id = old.ids.get(path, MISSING)
+            new_id = new.ids.get(path, MISSING)
+            if self._own.same("git", path, old_id, new_id, undone=undone):
+                continue
+            if not is_journal(self._project.root / path):  # a shard's, fetched to be merged
+                changes.append(path)
+        return changes
+
+    def _scan(self) -> None:
+        snapshot, untracked = self._project.snapshot_with_untracked()
+        self._last_scan = time.monotonic()
+        if not self.checks:
             # Yesterday's log is no change either, unless git has been told to track it since.
-            stored = {to_text(row[0]) for row in self._journal.read("SELECT path FROM outputs")}
-            self._earlier_outputs = {p for p in stored if p in scan.untracked or p not in scan.ids}
-        put = "INSERT OR REPLACE INTO outputs VALUES (?, ?)"
+            for (name,) in self._journal.read("SELECT path FROM outputs"):
+                path = EXACT_TEXT.decode(name)
+                if path in untracked or path not in snapshot:
+                    self._earlier_outputs.add(path)
         outputs = self._project.outputs
-        self._journal.write_all(
-            (put, (to_bytes(p), today())) for p in outputs - self._noted_outputs
-        )
+        put = "INSERT OR REPLACE INTO outputs VALUES (?, ?)"
+        new_outputs = outputs - self._noted_outputs
+        self._journal.write_all((put, (EXACT_TEXT.encode(path), today())) for path in new_outputs)
         self._noted_outputs = outputs
-        if self._tree is None or scan.ids != self._tree.ids:
-            self._tree = StoredSnapshot(scan.ids)
+        if snapshot != self._snapshot:
+            self._snapshot = snapshot
+            self._chunks = SnapshotChunks(self._journal, snapshot)
             self._changes.clear()
-            self._verdicts.clear()
+            self._first_changes.clear()
             self._folders = None
-        return self._tree
 
-    def _read_times(self, tree: StoredSnapshot) -> dict[str, int]:
-        """Files and folders whose time has moved in this run since it was last read."""
+    def _read_times(self) -> dict[str, int]:
+        """Return the files and folders whose time has moved in this run since it was last read."""
+        files = [*self._snapshot.paths, *self._landed]
         if self._folders is None:
-            self._folders = folders_above([*tree.names, *self._landed])
-            self._folders.update([inner for f in self._folders for inner in self._folders_in(f)])
+            self._folders = folders_above(files)
+            for folder in list(self._folders):
+                self._folders.update(self._folders_in(folder))
         moved = {}
-        for path in (*tree.names, *self._landed, *self._folders):
+        for path in (*files, *self._folders):
             stamp = self._own.stamp(path)
             if stamp is not None:
                 at = self._own.written_at(path, stamp)
-                if at >= self._floor and at != self._times.get(path) and self.counts(path):
+                if at >= self._first_tick and at != self._times.get(path) and self.counts(path):
                     moved[path] = at
         self._times |= moved
         for folder in self._folders & moved.keys():
@@ -187,18 +228,17 @@ class ChangeWatcher:
             return [
                 f"{folder}/{entry.name}".lstrip("/")
                 for entry in entries
-                if entry.is_dir(follow_symlinks=False)
-                and entry.name not in (".git", *GENERATED_FOLDERS)
+                if entry.is_dir(follow_symlinks=False) and not ignore.is_byproduct(entry.name)
             ]
         return []
 
-    def _touched(
-        self, old: StoredSnapshot, new: StoredSnapshot, moved: dict[str, int]
-    ) -> dict[str, int]:
-        touched = {path: at for path, at in moved.items() if path in old.ids or path in new.ids}
+    def _touched(self, old: Snapshot, moved: dict[str, int]) -> dict[str, int]:
+        """Return when each file was touched that differs from `old`, or whose time has moved."""
+        new = self._snapshot
+        touched = {path: at for path, at in moved.items() if path in old or path in new}
         if new is not old:
-            for path in self._real(differences(old.ids, new.ids)):
+            for path in self._real_changes(old, new, undone=True):
                 at = self._own.touched_at(path, self._own.stamp(path))
                 # A file keeps its time when its folder is moved, or a rule stops ignoring it.
-                touched[path] = at if at >= self._checked else clock.now()
+                touched[path] = at if at >= self._checked_tick else file_times.now()
         return touched

@@ -1,159 +1,191 @@
-"""Decides which tree each item starts from."""
+"""Decides which tree each item starts from: its base."""
 
 from __future__ import annotations
 
 import threading
-import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from pytest_dynworkflow.landing.log import KeyValueTable, LandingLog, LogEntry, store_updates
+from pytest_dynworkflow.landing.log import LandingLog, LogEntry, LogStorage, store_updates
 from pytest_dynworkflow.landing.records import LandingRecord, LandingRecords
-from pytest_dynworkflow.model.bases import Base, BaseFile
+from pytest_dynworkflow.model.edits import Base, BaseFile
 from pytest_dynworkflow.model.errors import ItemError
-from pytest_dynworkflow.workspace.objects import Changes, Entry, outcome
+from pytest_dynworkflow.project.snapshot import Changes, Entry, Overlay, result_of
 from pytest_dynworkflow.workspace.patches import Conflict, merge
 from pytest_dynworkflow.workspace.pool import CopyPool
 
-Overlay = dict[str, Entry | None]
-
 
 class Bases:
-    """Thread-safe."""
+    """Works out bases from the landing log and from this run's edits. It is thread-safe."""
 
     def __init__(
-        self, pool: CopyPool, shelf: KeyValueTable, workflow: str, run: str, *, apply: bool
+        self, pool: CopyPool, storage: LogStorage, workflow: str, run: str, *, apply: bool
     ) -> None:
         self.lock = threading.RLock()
-        """Also held from the write of a landing until the ledger knows of it."""
+        """Also held from the write of a landing until the log knows of it."""
         self._pool = pool
-        self._shelf = shelf
+        self._storage = storage
         self._workflow = workflow
         self._run = run
         self._apply = apply
-        self._after: dict[str, Sequence[str]] = {}
+        self._upstream: dict[str, Sequence[str]] = {}
         self._accepted: dict[str, Changes] = {}
+        """The edits of this run, by item."""
         self._order: dict[str, int] = {}
-        self._landed: list[str] = []
-        self._told: dict[str, int] = {}
+        self._landed_paths: list[str] = []
+        self._paths_sent: dict[str, int] = {}
         """How many of those paths each remote worker has been sent."""
 
-    def ledger(self) -> LandingLog:
-        return LandingLog(self._shelf, self._workflow, self._pool.source.store.objects)
+    def open_log(self) -> LandingLog:
+        return LandingLog(self._storage, self._workflow, self._pool.source.store.objects)
 
-    def file(self, record: LandingRecord, path: Path) -> None:
-        """Enter a record in the ledger, now that its files are written."""
-        store_updates(self._shelf, record.ledger)
+    def log_written(self, record: LandingRecord, path: Path) -> None:
+        """Enter a record in the log, now that its files are written."""
+        store_updates(self._storage, record.ledger)
         path.replace(path.with_suffix(".landed"))
 
     def accept(self, item: str, changes: Changes) -> None:
-        """Items downstream of this one must have these changes."""
+        """Note an edit that the items downstream of this one must start from."""
         with self.lock:
             self._accepted[item] = changes
             self._order.setdefault(item, len(self._order))
-            self._landed += changes if self._apply else ()
+            if self._apply:
+                self._landed_paths += changes
 
     def base_for(
         self,
         item: str,
-        rewind: Sequence[str],
-        after: Sequence[str],
-        remote: str | None,
         *,
-        anew: bool,
+        rewind: Sequence[str],
+        upstream: Sequence[str],
+        remote_worker: str | None = None,
+        for_new_answers: bool = False,
     ) -> Base:
-        """`remote` names the worker, if it has a checkout of its own.
+        """Return the user's tree without the landings of `rewind`, with the edits of `upstream`.
 
-        A rewound tree is the one that old answers saw, and is for replays only. With `anew` it is
-        for new answers, which must see what the user typed while the old ones were made.
+        A rewound tree is the one that old answers saw, and is for replays only. One that is
+        `for_new_answers` keeps what the user typed while the old ones were made.
+
+        Raises ItemError if upstream edits that are kept only as patches exclude each other.
         """
-        source = self._pool.source
-        current = source.disk.entry
         with self.lock:
-            if not self._after:
-                for path in LandingRecords(source.root).written(self._workflow):
-                    self.file(LandingRecord.load(path), path)
-            if remote is not None and not self._told:
-                source.read()  # what remote edits start from is needed here to merge them
-            self._after[item] = after
-            upstream = self._upstream(item)
-            ledger = self.ledger()
-            own = ledger.standing(item, current)
-            landings = [
-                landed
-                for name in rewind
-                if (landed := own if name == item else ledger.standing(name, current))
-                and landed.run != self._run
-                and (own is None or landed.order >= own.order)
-            ]
-            landings.sort(key=lambda landed: landed.order)
+            if not self._upstream:
+                self._log_what_a_kill_left()
+            self._upstream[item] = upstream
+            all_upstream = self._all_upstream(item)
+            log = self.open_log()
+            own = log.standing(item, self._current)
+            rewound = self._landings_of(rewind, own, log)
             files = None
-            if landings:
+            if rewound:
                 with suppress(Conflict):
-                    undone = ledger.entangled(landings, upstream, current)
-                    files = self._with(self._without(undone, anew=anew), upstream)
+                    undone = log.with_entangled(rewound, all_upstream, self._current)
+                    files = self._with(self._without(undone, for_new_answers), all_upstream)
             if files is None:
-                landings = []
+                rewound = []
                 try:
-                    files = self._with({}, upstream)
+                    files = self._with({}, all_upstream)
                 except Conflict as conflict:
                     message = f"the edits upstream of {item} do not fit together: {conflict}"
                     raise ItemError(message) from conflict
-            news: Overlay = {}
-            if remote is not None:
-                news = {path: current(path) for path in self._landed[self._told.get(remote, 0) :]}
-                self._told[remote] = len(self._landed)
-        generation, replaces = "", ""
-        if own is not None:
-            generation, replaces = (own.generation, own.id) if own in landings else (own.id, "")
+            news = {} if remote_worker is None else self._take_news_for(remote_worker)
+        generation = ""
+        replaces = None
+        if own is not None and own in rewound:
+            generation = own.generation
+            replaces = own.id
+        elif own is not None:
+            generation = own.id
         return Base(
-            self._spelled_out(files),
-            rewound=bool(landings) and not anew,
+            self._with_contents(files),
+            rewound=bool(rewound) and not for_new_answers,
             generation=generation,
             replaces=replaces,
-            token=uuid.uuid4().hex,
-            landed=self._spelled_out(news),
+            landed=self._with_contents(news),
         )
 
-    def _spelled_out(self, files: Overlay) -> list[BaseFile]:
-        get = self._pool.source.store.objects.get
-        return [
-            BaseFile(path, entry.mode, get(entry.blob)) if entry else BaseFile(path, 0)
-            for path, entry in sorted(files.items())
-        ]
+    def files_to_rewind(self, item: str) -> list[str]:
+        """Return the files that taking out the item's landing of an earlier run would change."""
+        with self.lock:
+            log = self.open_log()
+            own = log.standing(item, self._current)
+            undone = log.with_entangled(self._landings_of([item], own, log), (), self._current)
+        return [path for landing in undone for path in landing.changes]
 
-    def _upstream(self, item: str) -> set[str]:
+    def _current(self, path: str) -> Entry | None:
+        return self._pool.source.work_tree.entry(path)
+
+    def _log_what_a_kill_left(self) -> None:
+        for path in LandingRecords(self._pool.source.root).written(self._workflow):
+            self.log_written(LandingRecord.load(path), path)
+
+    def _landings_of(
+        self, items: Sequence[str], own: LogEntry | None, log: LandingLog
+    ) -> list[LogEntry]:
+        """Return the items' landings of earlier runs that stand, from `own` on, oldest first."""
+        landings = []
+        for item in items:
+            landing = own if own and own.item == item else log.standing(item, self._current)
+            if landing is None or landing.run == self._run:
+                continue
+            if own is None or landing.order >= own.order:
+                landings.append(landing)
+        return sorted(landings, key=lambda landing: landing.order)
+
+    def _take_news_for(self, worker: str) -> Overlay:
+        """Return what has landed since a remote worker was last told."""
+        if not self._paths_sent:
+            self._pool.source.read()  # what remote edits start from is needed here to merge them
+        paths = self._landed_paths[self._paths_sent.get(worker, 0) :]
+        self._paths_sent[worker] = len(self._landed_paths)
+        return {path: self._current(path) for path in paths}
+
+    def _with_contents(self, overlay: Overlay) -> list[BaseFile]:
+        objects = self._pool.source.store.objects
+        files = []
+        for path, entry in sorted(overlay.items()):
+            if entry is None:
+                files.append(BaseFile(path, 0))
+            else:
+                files.append(BaseFile(path, entry.mode, objects.get(entry.blob)))
+        return files
+
+    def _all_upstream(self, item: str) -> set[str]:
         seen: set[str] = set()
-        todo = set(self._after[item])
+        todo = set(self._upstream[item])
         while todo:
             seen |= todo
-            todo = {name for known in todo for name in self._after.get(known, ())} - seen
+            todo = {name for known in todo for name in self._upstream.get(known, ())} - seen
         return seen
 
-    def _without(self, landings: list[LogEntry], *, anew: bool) -> Overlay:
-        """The files before these landings. Where several have a file, the first counts."""
-        source = self._pool.source
-        before = {path: sides[0] for it in reversed(landings) for path, sides in it.changes.items()}
-        if anew:
-            files = {path: source.disk.entry(path) for path in before}
-            with suppress(Conflict):
-                for landed in sorted(landings, key=lambda landed: -landed.order):
-                    back = {path: (new, old) for path, (old, new) in landed.changes.items()}
-                    files.update(outcome(merge(source.store, back, files.__getitem__)))
-                return files
-        return before
+    def _without(self, landings: list[LogEntry], keep_typing: bool) -> Overlay:
+        """Return the files as before these landings. Where several have one, the first counts."""
+        before = {}
+        for landing in reversed(landings):
+            before.update({path: old for path, (old, _) in landing.changes.items()})
+        if not keep_typing:
+            return before
+        store = self._pool.source.store
+        files = {path: self._current(path) for path in before}
+        try:
+            for landing in sorted(landings, key=lambda landing: -landing.order):
+                back = {path: (new, old) for path, (old, new) in landing.changes.items()}
+                files.update(result_of(merge(store, back, files.__getitem__)))
+        except Conflict:
+            return before
+        return files
 
-    def _with(self, files: Overlay, upstream: set[str]) -> Overlay:
+    def _with(self, overlay: Overlay, upstream: set[str]) -> Overlay:
         """Add the upstream edits wherever the user's tree does not supply them."""
-        source = self._pool.source
+        files = dict(overlay)
 
         def current(path: str) -> Entry | None:
-            return files[path] if path in files else source.disk.entry(path)
+            return files[path] if path in files else self._current(path)
 
         for name in sorted(upstream & self._order.keys(), key=self._order.__getitem__):
             changes = self._accepted[name]
             if self._apply:
                 changes = {path: sides for path, sides in changes.items() if path in files}
-            files.update(outcome(merge(source.store, changes, current)))
+            files.update(result_of(merge(self._pool.source.store, changes, current)))
         return files

@@ -1,35 +1,40 @@
-"""Runs `verify` commands on stacked edits, and finds the edits that break them."""
+"""Runs `verify` commands on stacked edits, and finds by bisection the edits that break them."""
 
 from __future__ import annotations
 
-import errno
+import functools
 import os
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, replace
 
 from pytest_dynworkflow.landing.batch import Batch, QueuedEdit
-from pytest_dynworkflow.model.edits import Check, mishap
+from pytest_dynworkflow.model.edits import WORKSPACE, Check
 from pytest_dynworkflow.model.errors import ItemError
 from pytest_dynworkflow.processes.cancel import Cancel
-from pytest_dynworkflow.processes.run import run_process
-from pytest_dynworkflow.workspace.objects import fingerprint
+from pytest_dynworkflow.processes.commands import (
+    CommandNotFound,
+    CommandOverran,
+    CommandRunner,
+    tail_of,
+)
 from pytest_dynworkflow.workspace.pool import CopyPool
-from pytest_dynworkflow.workspace.source import Snapshot
+from pytest_dynworkflow.workspace.source import SourceState
 
-_OUTPUT_BYTES = 2_000
-_MACHINE_IS_FULL = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOSPC)
-
-Command = tuple[str, ...]
+RunnerFor = Callable[[str, Cancel], CommandRunner]
+"""Gives a runner that records its commands with the named item."""
 
 
-class Cancelled(Exception):
+class LandingCancelled(Exception):
     """The run is ending, so nothing more lands."""
 
 
 @dataclass(frozen=True, slots=True)
 class Blame:
+    """An edit that breaks a check."""
+
     culprit: QueuedEdit
     owner: str
     """The item that the check belongs to."""
@@ -37,121 +42,151 @@ class Blame:
 
 
 class BatchChecker:
-    def __init__(self, pool: CopyPool, width: int, cancel: Cancel) -> None:
-        self.earlier: dict[Command, str] = {}
-        """The commands of the items that have landed, each with the first such item."""
+    """Knows the checks that must go on holding, and tests batches against them.
+
+    Checks are known by their `identity`, so one that many items share runs once on each tree.
+    """
+
+    def __init__(
+        self,
+        pool: CopyPool,
+        runner_for: RunnerFor,
+        environ: Mapping[str, str],
+        width: int,
+        cancel: Cancel,
+    ) -> None:
+        self.required: dict[str, str] = {}
+        """The checks of the items that have landed, each with the first such item."""
         self._pool = pool
+        self._runner_for = runner_for
+        self._environ = environ
         # Checks mostly compute, and each one that runs beside the others needs another copy.
         self._width = min(width, 2 * (os.cpu_count() or 1))
         self._cancel = cancel
-        self._timeouts: dict[Command, float] = {}
-        self._failures: dict[tuple[Command, str], str | None] = {}
+        self._checks: dict[str, Check] = {}
+        self._failures: dict[tuple[str, str], str | None] = {}
+        """By check and by snapshot, how it failed there, or None if it passed."""
 
-    def keep(self, item: str, checks: list[Check]) -> None:
+    def require(self, item: str, checks: list[Check]) -> None:
         """From now on, these must hold for anything else to land."""
         for check in checks:
-            self._timeouts.setdefault(tuple(check.argv), check.timeout)
-            self.earlier.setdefault(tuple(check.argv), item)
+            self._checks.setdefault(check.identity, check)
+            self.required.setdefault(check.identity, item)
 
-    def weed(
-        self, snapshot: Snapshot, proposals: list[QueuedEdit], blame: Callable[[Blame], None]
+    def passing_batch(
+        self, start: SourceState, edits: list[QueuedEdit], blame: Callable[[Blame], None]
     ) -> Batch:
-        """Take out of `proposals` those that break a check, until the rest hold together."""
-        source = self._pool.source
-        for check in (check for proposal in proposals for check in proposal.checks):
-            command = tuple(check.argv)
-            self._timeouts[command] = max(check.timeout, self._timeouts.get(command, 0))
-        stack = Batch(source, snapshot, proposals)
+        """Stack the edits, leaving out those that break a check, until the rest hold together."""
+        for edit in edits:
+            self._learn(edit)
+        remaining = list(edits)
+        batch = Batch(self._pool.source, start, remaining)
         while True:
-            count = len(proposals)
-            for command in self._failing(stack):
-                while found := self._culprit(stack, command):
-                    proposals.remove(found.culprit)
+            count = len(remaining)
+            for check in self._failing(batch):
+                while found := self._find_culprit(batch, check):
+                    remaining.remove(found.culprit)
                     blame(found)
-                    stack = Batch(source, snapshot, proposals)
-            if len(proposals) == count:
-                return stack
+                    batch = Batch(self._pool.source, start, remaining)
+            if len(remaining) == count:
+                return batch
 
-    def _failing(self, stack: Batch) -> list[Command]:
-        commands = list(self.earlier) if any(writes for _, writes in stack.steps) else []
-        commands += [tuple(check.argv) for proposal, _ in stack.steps for check in proposal.checks]
-        commands = list(dict.fromkeys(commands))
-        if not commands:
+    def _learn(self, edit: QueuedEdit) -> None:
+        """Note an edit's checks with their longest timeout, and where they have passed."""
+        passed_on = edit.verification.passed_on
+        for check in edit.verification.checks:
+            known = self._checks.get(check.identity)
+            if known is None or known.timeout < check.timeout:
+                self._checks[check.identity] = check
+            if passed_on is not None:
+                self._failures.setdefault((check.identity, passed_on), None)
+
+    def _failing(self, batch: Batch) -> list[str]:
+        """Return the checks that fail with the whole batch."""
+        owners: dict[str, str] = {}
+        if any(stacked.writes for stacked in batch.stacked):
+            owners = dict.fromkeys(self.required, batch.stacked[-1].edit.item)
+        for edit, _ in batch.stacked:
+            owners.update((check.identity, edit.item) for check in edit.verification.checks)
+        if not owners:
             return []
-        failure = self._on(stack, len(stack.steps))
+        state = _state_with(batch, len(batch.stacked))
         with ThreadPoolExecutor(self._width, "dynworkflow-check") as threads:
-            failures = list(threads.map(failure, commands))
-        return [command for command, failed in zip(commands, failures, strict=True) if failed]
+            failure_of = functools.partial(self._failure, state)
+            failures = list(threads.map(failure_of, owners, owners.values()))
+        return [check for check, failure in zip(owners, failures, strict=True) if failure]
 
-    def _culprit(self, stack: Batch, command: Command) -> Blame | None:
-        def failure(count: int) -> str | None:
-            return self._on(stack, count)(command)
+    def _find_culprit(self, batch: Batch, check: str) -> Blame | None:
+        """Return the first edit with which a check fails, unless it fails without the batch too."""
+
+        def failure_with(count: int) -> str | None:
+            last_edit = batch.stacked[max(0, count - 1)].edit
+            return self._failure(_state_with(batch, count), check, last_edit.item)
 
         owners = [
-            (count, proposal.item)
-            for count, (proposal, _) in enumerate(stack.steps, 1)
-            if any(tuple(check.argv) == command for check in proposal.checks)
+            (count, edit.item)
+            for count, (edit, _) in enumerate(batch.stacked, 1)
+            if any(each.identity == check for each in edit.verification.checks)
         ]
-        bad = len(stack.steps)
-        if not (owners or command in self.earlier) or not failure(bad):
+        bad = len(batch.stacked)
+        if not bad or not (owners or check in self.required) or not failure_with(bad):
             return None
-        if command in self.earlier and not failure(0):
-            good, owner = 0, self.earlier[command]
+        if check in self.required and not failure_with(0):
+            good = 0
+            owner = self.required[check]
         elif owners:
             good, owner = owners[0]
-            if failure(good):
+            if failure_with(good):
                 bad = good
         else:
-            return None  # it fails without this batch too
+            return None
         while bad - good > 1:
             middle = (good + bad) // 2
-            good, bad = (good, middle) if failure(middle) else (middle, bad)
-        culprit = stack.steps[bad - 1][0]
+            if failure_with(middle):
+                bad = middle
+            else:
+                good = middle
+        culprit = batch.stacked[bad - 1].edit
         whose = "its check" if owner == culprit.item else f"the check of {owner},"
         message = (
             f"together with what else is in the tree now, this edit fails {whose} "
-            f"`{shlex.join(command)}`: {failure(bad)}"
+            f"`{shlex.join(self._checks[check].argv)}`: {failure_with(bad)}"
         )
         return Blame(culprit, owner, message)
 
-    def _on(self, stack: Batch, count: int) -> Callable[[Command], str | None]:
-        """Tells how a command fails on the tree with that many steps. Nothing is run twice."""
-        snapshot = replace(stack.snapshot, files=stack.tree(count))
-        tree = fingerprint(snapshot.files)
-        for proposal, _ in stack.steps[:count]:
-            if self._pool.source.store.noted("tested", proposal.base.token, tree):
-                for check in proposal.checks:
-                    self._failures.setdefault((tuple(check.argv), tree), None)
+    def _failure(self, state: SourceState, check: str, item: str) -> str | None:
+        """Return how a check fails on a tree. If it has to run, it is recorded with `item`."""
+        key = check, state.files.id
+        if key not in self._failures:
+            self._failures[key] = self._run(self._checks[check], state, item)
+        return self._failures[key]
 
-        def failure(command: Command) -> str | None:
-            if (command, tree) not in self._failures:
-                self._failures[command, tree] = self._run(command, snapshot)
-            return self._failures[command, tree]
-
-        return failure
-
-    def _run(self, command: Command, snapshot: Snapshot) -> str | None:
+    def _run(self, check: Check, state: SourceState, item: str) -> str | None:
         if self._cancel.is_set():
-            raise Cancelled
-        with self._pool.holding(snapshot) as copy, copy.links_opened():
+            raise LandingCancelled
+        runner = self._runner_for(item, self._cancel)
+        with closing(self._pool.acquire_state(state)) as copy:
+            argv = [word.replace(WORKSPACE, str(copy.path)) for word in check.argv]
+            environ = dict(self._environ)
+            for name, value in check.variables.items():
+                if value is None:
+                    environ.pop(name, None)
+                else:
+                    environ[name] = value.replace(WORKSPACE, str(copy.path))
             try:
-                finished = run_process(
-                    copy.command([word.replace("{workspace}", str(copy.path)) for word in command]),
-                    cwd=copy.path,
-                    env=os.environ | copy.env,
-                    timeout=self._timeouts[command],
-                    cancel=self._cancel,
-                )
-            except OSError as error:
-                if error.errno in _MACHINE_IS_FULL:
-                    raise
-                return f"it cannot start ({error})"
+                done = runner.run(argv, copy, environ, check.timeout, verify=True)
+            except (CommandNotFound, CommandOverran) as error:
+                return str(error)
+            except ItemError:
+                if self._cancel.is_set():
+                    raise LandingCancelled from None
+                raise
         if self._cancel.is_set():
-            raise Cancelled
-        if trouble := mishap(finished.exit_code, finished.stdout, finished.stderr):
-            raise ItemError(f"`{shlex.join(command)}` {trouble}; run again")
-        if finished.ended == "exit" and finished.exit_code == 0:
+            raise LandingCancelled
+        if done.exit_code == 0:
             return None
-        ending = f"exit code {finished.exit_code}" if finished.ended == "exit" else finished.ended
-        output = finished.stdout[-_OUTPUT_BYTES:] + finished.stderr[-_OUTPUT_BYTES:]
-        return f"{ending}\n{output.decode('utf-8', errors='replace')}".strip()
+        return f"exit code {done.exit_code}\n{tail_of(done)}".strip()
+
+
+def _state_with(batch: Batch, count: int) -> SourceState:
+    return replace(batch.start, files=batch.snapshot(count))

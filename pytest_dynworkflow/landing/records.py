@@ -7,11 +7,11 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pytest_dynworkflow.landing.packing import changes_from, pack, unpack
+from pytest_dynworkflow.landing.encoding import changes_from_json, pack, unpack
 from pytest_dynworkflow.model.digests import digest
 from pytest_dynworkflow.model.places import LANDINGS
-from pytest_dynworkflow.project.hiding import hide_from_git
-from pytest_dynworkflow.workspace.objects import Changes
+from pytest_dynworkflow.project.outputs import hide_from_git
+from pytest_dynworkflow.project.snapshot import Changes
 
 # Undo reaches back this far. The newest run is kept whatever its size.
 MOST_RUNS = 20
@@ -20,7 +20,7 @@ MOST_BYTES = 500 << 20
 
 @dataclass(slots=True)
 class LandingRecord:
-    """One write of the tree."""
+    """One write of the user's tree. The names of its fields are stored."""
 
     workflow: str
     run: str
@@ -30,7 +30,12 @@ class LandingRecord:
     """Both sides of every step."""
     permissions: dict[str, int] = field(default_factory=dict)
     ledger: dict[str, str] = field(default_factory=dict)
-    """What goes into the ledger once the files are written, as Latin-1."""
+    """The updates to the landing log, which are stored once the files are written."""
+
+    @property
+    def is_undo(self) -> bool:
+        """Whether this takes edits back. No run is behind such a write."""
+        return not self.run
 
     @property
     def changes(self) -> Changes:
@@ -44,7 +49,7 @@ class LandingRecord:
     @classmethod
     def load(cls, path: Path) -> LandingRecord:
         fields = unpack(path.read_bytes(), str(path))
-        fields["steps"] = [(item, changes_from(changes)) for item, changes in fields["steps"]]
+        fields["steps"] = [(item, changes_from_json(changes)) for item, changes in fields["steps"]]
         return cls(**fields)
 
     def save(self, path: Path) -> None:
@@ -57,18 +62,20 @@ class LandingRecord:
 
 
 class LandingRecords:
-    """A record is `*.pending` while its files are being written, and `*.landed` afterwards.
+    """The folder of records.
 
-    It is `*.written` if a kill came after the last file, until its workflow's ledger has it.
+    A record is `*.pending` while its files are being written, and `*.landed` afterwards. It is
+    `*.written` if a kill came after the last file, until its workflow's landing log has it.
     """
 
     def __init__(self, root: Path) -> None:
         self.folder = root / LANDINGS
 
     def begin(self, record: LandingRecord) -> Path:
+        """Save a record as pending, and return its file."""
         self.folder.mkdir(parents=True, exist_ok=True)
         hide_from_git(self.folder.parent)
-        name = f"{time.time_ns():020}-{digest(record.workflow)[:12]}-{digest(record.run)[:12]}"
+        name = f"{time.time_ns():020}-{_name_part(record.workflow)}-{_name_part(record.run)}"
         path = self.folder / f"{name}.pending"
         record.save(path)
         return path
@@ -77,21 +84,27 @@ class LandingRecords:
         return sorted(self.folder.glob("*.pending"), reverse=True)
 
     def written(self, workflow: str) -> list[Path]:
-        return sorted(self.folder.glob(f"*-{digest(workflow)[:12]}-*.written"))
+        return sorted(self.folder.glob(f"*-{_name_part(workflow)}-*.written"))
 
     def runs(self, workflow: str | None = None, run: str | None = None) -> list[list[Path]]:
-        """The finished records of each run. Newest first, in both lists."""
-        keys = ("*" if key is None else digest(key)[:12] for key in (workflow, run))
+        """Return the finished records of each run. Both lists have the newest first."""
+        pattern = f"*-{_name_part(workflow)}-{_name_part(run)}.*"
         runs: dict[str, list[Path]] = {}
-        for path in sorted(self.folder.glob(f"*-{'-'.join(keys)}.*"), reverse=True):
+        for path in sorted(self.folder.glob(pattern), reverse=True):
             if path.suffix != ".pending":
                 runs.setdefault(path.stem.partition("-")[2], []).append(path)
         return list(runs.values())
 
     def trim(self) -> None:
+        """Drop the records of runs that undo no longer reaches."""
         size = 0
         for number, paths in enumerate(self.runs()):
             size += sum(path.stat().st_size for path in paths)
             if number >= MOST_RUNS or (number and size > MOST_BYTES):
                 for path in paths:
                     path.unlink()
+
+
+def _name_part(key: str | None) -> str:
+    """Return what stands for a workflow or a run in a record's name, or for any of them."""
+    return "*" if key is None else digest(key)[:12]

@@ -7,17 +7,20 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pytest_dynworkflow.landing.packing import load_contents
+from pytest_dynworkflow.landing.encoding import load_contents
 from pytest_dynworkflow.landing.records import LandingRecord, LandingRecords
 from pytest_dynworkflow.landing.writer import Writer
 from pytest_dynworkflow.model.errors import SetupError
-from pytest_dynworkflow.workspace.objects import Changes, Entry, Objects
+from pytest_dynworkflow.project.snapshot import Changes, Entry
+from pytest_dynworkflow.workspace.objects import ObjectStore
 from pytest_dynworkflow.workspace.patches import Conflict
 from pytest_dynworkflow.workspace.store import CopyStore
 
 
 @dataclass(slots=True)
 class UndoResult:
+    """What an undo did, and what it left alone."""
+
     workflow: str
     run_id: str
     restored: list[str] = field(default_factory=list)
@@ -53,30 +56,28 @@ def _find(records: LandingRecords, workflow: str | None, run_id: str | None) -> 
     if runs := records.runs(workflow, run_id):
         return runs[0]
     known = [LandingRecord.load(paths[0]) for paths in records.runs()]
+    if not known:
+        raise SetupError("no run has edits to undo in this project")
     choices = ", ".join(f"{record.workflow} (run {record.run})" for record in known)
-    raise SetupError(
-        f"no such run has edits to undo; these have: {choices}"
-        if known
-        else "no run has edits to undo in this project"
-    )
+    raise SetupError(f"no such run has edits to undo; these have: {choices}")
 
 
-def _take_back(writer: Writer, objects: Objects, records: dict[Path, LandingRecord]) -> UndoResult:
+def _take_back(
+    writer: Writer, objects: ObjectStore, records: dict[Path, LandingRecord]
+) -> UndoResult:
     newest = next(iter(records.values()))
     result = UndoResult(newest.workflow, newest.run)
     reverse = LandingRecord(newest.workflow, "", [])
     steps = [step for record in records.values() for step in reversed(record.steps)]
     original = {path: sides[0] for _, changes in steps for path, sides in changes.items()}
-    tree: dict[str, Entry | None] = {path: writer.disk.entry(path) for path in original}
+    tree: dict[str, Entry | None] = {path: writer.work_tree.entry(path) for path in original}
     for item, changes in steps:
-        back: Changes = {
-            path: (after, before)
-            for path, (before, after) in changes.items()
-            if tree[path] == after
-            or not any(
-                _is_gone(objects, old, after, tree[path]) for old in (before, original[path])
-            )
-        }
+        back: Changes = {}
+        for path, (before, after) in changes.items():
+            now = tree[path]
+            starts = (before, original[path])
+            if now == after or not any(_is_gone(objects, old, after, now) for old in starts):
+                back[path] = after, before
         if changed := sorted(path for path, (after, _) in back.items() if tree[path] != after):
             result.refused[item] = changed
         else:
@@ -85,18 +86,21 @@ def _take_back(writer: Writer, objects: Objects, records: dict[Path, LandingReco
     for record in records.values():
         reverse.permissions.update(record.permissions)
     writer.write(reverse).unlink()
-    for path, record in records.items():
+    for file, record in records.items():
         record.steps = [step for step in record.steps if step[0] in result.refused]
         if record.steps:
-            record.save(path)
+            record.save(file)
         else:
-            path.unlink()
+            file.unlink()
     result.restored = sorted(reverse.changes)
     return result
 
 
-def _is_gone(objects: Objects, old: Entry | None, new: Entry | None, now: Entry | None) -> bool:
-    """Has the user taken the edit out, whatever else they typed: no line added, none removed?"""
+def _is_gone(objects: ObjectStore, old: Entry | None, new: Entry | None, now: Entry | None) -> bool:
+    """Return whether the user has taken an edit out, whatever else they typed.
+
+    That is so when each line that the edit added or removed occurs as often as before it.
+    """
     if now == old or old is None or new is None or now is None:
         return now == old
     before, after, present = (Counter(objects.get(e.blob).splitlines()) for e in (old, new, now))

@@ -1,4 +1,4 @@
-"""What the journal is asked, and what it keeps."""
+"""A call as the journal sees it: its key, its declared inputs and its answer."""
 
 from __future__ import annotations
 
@@ -34,13 +34,13 @@ class DeclaredInputs:
     own_files: list[str] = field(default_factory=list)
     inputs: list[str] | None = None
     """Files, folders or globs. When given, they stand in for the agent's searches."""
-    since: float | None = None
-    """When the call's view of the project was taken, if that was before the call: a workspace."""
+    copied_at: float | None = None
+    """For a call in a copy of the project, the time at which the copy was taken."""
 
 
 @dataclass(frozen=True, slots=True)
 class Answer:
-    """A valid answer."""
+    """The usable result of a call, which the journal keeps."""
 
     text: str
     usage: Usage = field(default_factory=Usage)

@@ -134,6 +134,8 @@ UNTRACED = Trace(searches=[Search()])
 
 @dataclass(frozen=True, slots=True)
 class Failure:
+    """Why an attempt gave no usable answer."""
+
     cause: Cause
     message: str
     retry_after: float | None = None

@@ -1,4 +1,4 @@
-"""What the controller and its workers say to each other."""
+"""What the controller and the items that it runs say to each other."""
 
 from __future__ import annotations
 
@@ -6,16 +6,16 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
 from pytest_dynworkflow.model.answers import Answer, CallKey, DeclaredInputs
-from pytest_dynworkflow.model.bases import Base
 from pytest_dynworkflow.model.calls import AgentInfo, Reply, Request, Trace
-from pytest_dynworkflow.model.edits import Check, Edit
-from pytest_dynworkflow.model.run import CommandRecord, FindingRecord, Section, Status
+from pytest_dynworkflow.model.edits import Base, Edit, Verification
+from pytest_dynworkflow.model.outcome import ItemOutcome
+from pytest_dynworkflow.model.run import CommandRecord, FindingRecord, Section
 
 T = TypeVar("T")
 
 
 class Message:
-    """From a running item to the controller."""
+    """A message from a running item to the controller."""
 
 
 class Question(Message, Generic[T]):
@@ -24,26 +24,30 @@ class Question(Message, Generic[T]):
 
 @dataclass
 class TaskMessage(Message):
-    job: int
+    """A message that names the task which sends it."""
+
+    task: int
 
 
 class ControllerChannel(Protocol):
-    """An item's way to the controller. Safe to use from several threads."""
+    """An item's way to the controller. It is safe to use from several threads."""
 
     def ask(self, question: Question[T]) -> T: ...
 
     def tell(self, message: Message) -> None: ...
 
 
-@dataclass
-class Earlier:
-    """How an earlier item ended."""
+# What the controller gives a worker to run.
 
-    item: str
-    status: Status
-    reason: str
+
+@dataclass
+class EarlierItem:
+    """An item that has ended, as a gather or a later round is told of it."""
+
+    name: str
     value: str | None
-    results: list[str]
+    """Its input, as JSON text."""
+    outcome: ItemOutcome
 
 
 @dataclass
@@ -51,68 +55,140 @@ class Feed:
     """All that one step, and the steps before it, hand to a later item."""
 
     results: list[str]
-    others: list[Earlier]
+    others: list[EarlierItem]
     """The items that did not pass."""
 
 
 @dataclass
 class Assignment:
-    """One item to run."""
+    """An order to run one item of a workflow."""
 
-    number: int
+    task: int
     nodeid: str
-    workflow: str = ""
-    """Empty for an ordinary test that shares the run."""
-    name: str = ""
-    step: str = ""
-    id: str | None = None
-    variant: int = 0
-    """Which of the step's own pytest parametrizations."""
-    value: str | None = None
-    feeds: dict[str, Feed] = field(default_factory=dict)
-    history: list[Earlier] = field(default_factory=list)
-    lineage: str = ""
+    workflow: str
+    name: str
+    step: str
+    id: str | None
+    variant: int
+    """Which of the step's own pytest parametrizations the item is."""
+    value: str | None
+    feeds: dict[str, Feed]
+    history: list[EarlierItem]
+    lineage: str
     """A digest of the edits made upstream."""
-    behind: bool = False
+    needs_copy: bool
     """The worker's tree lacks those edits, so the item runs in a copy that has them."""
 
 
 @dataclass
-class ItemEnd:
-    status: Status = "passed"
-    reason: str = ""
-    cause: str | None = None
-    results: list[str] = field(default_factory=list)
-    edit: Edit | None = None
-    checks: list[Check] = field(default_factory=list)
-    checked: bool = True
-    """False when the item edited on after one of its checks."""
+class OrdinaryTest:
+    """An order to run a test that shares the run with a workflow, and is no part of it."""
+
+    nodeid: str
+
+
+Work = Assignment | OrdinaryTest
+
+
+# How that work ended.
+
+
+@dataclass
+class ItemEnded:
+    """The item's Python has ended. If it made an edit, the outcome depends on its landing."""
+
+    outcome: ItemOutcome
+    verification: Verification = field(default_factory=Verification)
     files: list[str] = field(default_factory=list)
     """The item's own files, and those that its Python opened."""
     whole_project: bool = False
-    """Its Python could have seen anything."""
-    ends_loop: bool = False
-    start_over: bool = False
-    stop: Literal["", "setup", "interrupt"] = ""
-    """The item met something that ends the run; `reason` says what."""
+    """Whether its Python could have seen any file."""
     left_out: dict[str, str] = field(default_factory=dict)
+    """The files that `files()` passed over inside the step, each with the reason."""
+
+
+@dataclass
+class Restart:
+    """The item needs a new answer in a rewound tree, so it must run again on the present one."""
+
+
+@dataclass
+class Aborted:
+    """The item met something that ends the whole run."""
+
+    kind: Literal["setup error", "interrupt"]
+    reason: str
+
+
+WorkResult = ItemEnded | Restart | Aborted
+
+
+# What a worker says about itself.
 
 
 @dataclass
 class Hello:
-    """A worker's first message."""
+    """The first message of a worker that is ready."""
 
-    error: str = ""
     checkout: dict[str, str] | None = None
-    """Content ids of a remote worker's files."""
+    """The content ids of a remote worker's files."""
 
 
 @dataclass
-class Done:
-    """A worker's last message about a job."""
+class Unusable:
+    """The only message of a worker that cannot run items."""
 
-    end: ItemEnd
+    reason: str
+
+
+@dataclass
+class WorkDone:
+    """A worker's last message about a piece of work."""
+
+    result: WorkResult
     reports: list[dict[str, Any]]
+
+
+@dataclass
+class Goodbye:
+    """A worker's last message, with pytest's reports on fixtures that outlived its last item."""
+
+    reports: list[dict[str, Any]]
+
+
+# Calls: the controller answers each question with the call's next turn.
+
+
+@dataclass
+class Replay:
+    """The journal has an answer that holds."""
+
+    call: int
+    answer: Answer
+
+
+@dataclass
+class Granted:
+    """An attempt may start now. The item reports its end with `EndAttempt`."""
+
+    call: int
+    choice: int = 0
+    """Which of the call's agents is to be asked."""
+
+
+@dataclass
+class Refused:
+    """No attempt may start, as when a budget is spent."""
+
+    reason: str
+
+
+@dataclass
+class NotInJournal:
+    """The call may only be replayed, and no stored answer holds."""
+
+
+Turn = Replay | Granted | Refused | NotInJournal
 
 
 @dataclass
@@ -126,39 +202,44 @@ class Choice:
 
 
 @dataclass
-class Turn:
-    """How a call goes on: with a replayed answer, with an attempt, or not at all."""
-
-    call: int
-    answer: Answer | None = None
-    choice: int | None = None
-    """Set when an attempt may start now."""
-    stopped: str = ""
-
-
-@dataclass
 class OpenCall(TaskMessage, Question[Turn]):
-    role: str
-    label: str | None
-    prompt: str
+    """Begins a call whose answer the journal keeps."""
+
     key: CallKey
     """Its agent and rank are left for the controller to fill in."""
     branch: str
-    watch: DeclaredInputs
-    choices: list[Choice]
+    """Where the call stands among the item's `parallel` branches."""
+    inputs: DeclaredInputs
     replay_only: bool
 
 
 @dataclass
-class NextAttempt(Question[Turn]):
+class OpenMeasurement(OpenCall):
+    """Begins a call that commands answer, while they have the machine to themselves."""
+
+
+@dataclass
+class OpenAgentCall(OpenCall):
+    """Begins a call that an agent answers."""
+
+    role: str
+    label: str | None
+    prompt: str
+    choices: list[Choice]
+
+
+@dataclass
+class NextAttempt(Question[Granted | Refused]):
+    """Asks for another attempt at a call."""
+
     call: int
-    why: str = ""
+    why_not_replayed: str | None = None
     """Set when a replayed answer turned out to be of no use."""
 
 
 @dataclass
 class Execute(Question[Reply]):
-    """Run the attempt on one of the controller's warm agents."""
+    """Has the attempt run on one of the controller's warm agents."""
 
     call: int
     request: Request
@@ -166,75 +247,77 @@ class Execute(Question[Reply]):
 
 @dataclass
 class Activity(Message):
+    """A sign of life from an agent, with its last tool action if it named one."""
+
     call: int
     text: str
 
 
 @dataclass
 class EndAttempt(Message):
+    """Ends an attempt. A reply without a failure is the call's answer."""
+
     call: int
-    prompt: str | None
-    """Only when it differs from the call's."""
     reply: Reply
-    final: bool
+    final: bool = True
+    repair_prompt: str | None = None
+    """What was sent in place of the call's own prompt."""
     edit: Edit | None = None
     trace: Trace | None = None
-    """Of every attempt, when there was more than one."""
+    """What all attempts together looked at, when there was more than one."""
+
+
+# Commands, workspaces and reports.
 
 
 @dataclass
-class TakeMachine(TaskMessage, Question[None]):
-    """Wait until a command may run."""
-
-    alone: bool
+class TakeCommandSlot(TaskMessage, Question[None]):
+    """Waits until a command may run, which it may not during a measurement."""
 
 
 @dataclass
-class LeaveMachine(TaskMessage):
-    alone: bool
+class FreeCommandSlot(TaskMessage):
+    """Gives back what `TakeCommandSlot` took."""
 
 
 @dataclass
 class CommandEnded(TaskMessage):
+    """Has a command recorded in the run folder."""
+
     command: CommandRecord
     stdout: str
     stderr: str
 
 
 @dataclass
-class Recall(TaskMessage, Question[str | None]):
-    """Look for a measurement in the journal."""
-
-    key: CallKey
-    watch: DeclaredInputs
-
-
-@dataclass
-class Remember(TaskMessage):
-    key: CallKey
-    text: str
-
-
-@dataclass
 class AskBase(TaskMessage, Question[Base]):
-    """How to make the tree that the item starts from."""
+    """Asks how to make the tree that the item starts from."""
 
 
 @dataclass
 class AddFindings(TaskMessage, Question[list[bool]]):
-    """The reply tells which of them the baseline accepts."""
+    """Adds findings to the report. The reply tells which of them the baseline accepts."""
 
     findings: list[FindingRecord]
 
 
 @dataclass
 class AddSection(TaskMessage, Question[None]):
+    """Adds a section to the report. `data` is the content of a section that is a file."""
+
     section: Section
     data: bytes | None = None
 
 
 @dataclass
-class Log(TaskMessage, Question[None]):
+class Progress(TaskMessage, Question[None]):
+    """Shows a line in the live view."""
+
     text: str
-    notice: bool = False
-    """Belongs in the summary, and not only in the live view."""
+
+
+@dataclass
+class Notice(TaskMessage):
+    """Adds a line to the run's summary."""
+
+    text: str

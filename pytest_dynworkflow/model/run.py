@@ -40,6 +40,8 @@ class Attempt:
 
 @dataclass(slots=True)
 class CallRecord:
+    """One agent call, with its attempts, as the reports show it."""
+
     number: int
     """Unique in the run."""
     role: str
@@ -68,6 +70,8 @@ class CallRecord:
 
 @dataclass(slots=True)
 class CommandRecord:
+    """One command that an item or the merge queue ran."""
+
     argv: list[str]
     exit_code: int | None
     """None after a timeout."""
@@ -79,6 +83,8 @@ class CommandRecord:
 
 @dataclass(slots=True)
 class EditRecord:
+    """An item's edit, and whether it landed."""
+
     files: list[str]
     state: str
     """A `Landing.state`."""
@@ -87,6 +93,8 @@ class EditRecord:
 
 @dataclass(slots=True)
 class FindingRecord:
+    """A finding as the reports show it."""
+
     severity: Severity
     file: str
     line: int | None
@@ -115,6 +123,8 @@ class Section:
 
 @dataclass(slots=True)
 class ItemRecord:
+    """All that is known about one item of a run."""
+
     name: str
     """Unique in the run, as in `review[src/app.py]`."""
     step: str
@@ -150,6 +160,8 @@ class ItemRecord:
 
 @dataclass(slots=True)
 class StepRecord:
+    """A step of the workflow, and the steps that it follows."""
+
     name: str
     kind: StepKind
     sources: list[str] = field(default_factory=list)

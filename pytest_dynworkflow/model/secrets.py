@@ -7,6 +7,8 @@ import re
 from collections.abc import Mapping
 from urllib.parse import quote, unquote
 
+from pytest_dynworkflow.model.text import READABLE
+
 # A shorter value ("1", "true", "none") is a switch, and masking it would garble ordinary text.
 SHORTEST_SECRET = 8
 
@@ -24,7 +26,7 @@ _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
 
 
 def secret_variables(environ: Mapping[str, str]) -> dict[str, str]:
-    """The secret-looking variables. Of any other that holds a URL with a password, the password."""
+    """Return the secret-looking variables, and the password of each other that holds a URL."""
     secrets = {}
     for name, value in environ.items():
         upper = name.upper()
@@ -39,8 +41,9 @@ def secret_variables(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def spellings(secret: str) -> set[str]:
-    """The forms that a secret takes in JSON, in JSON inside JSON, in a repr and in a URL."""
-    forms = {secret, unquote(secret), quote(secret, safe="", errors="replace"), repr(secret)[1:-1]}
+    """Return the forms that a secret takes in JSON, in JSON inside JSON, in a repr and in a URL."""
+    in_url = quote(READABLE.encode(secret), safe="")
+    forms = {secret, unquote(secret), in_url, repr(secret)[1:-1]}
     escaped = {secret}
     for _ in range(2):
         escaped = {

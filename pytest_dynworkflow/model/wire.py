@@ -1,4 +1,4 @@
-"""This package's dataclasses as JSON, for other processes of the same version."""
+"""The wire format: this package's dataclasses as JSON, for other processes of the same version."""
 
 import base64
 import dataclasses
@@ -6,13 +6,13 @@ import json
 from operator import attrgetter
 from typing import Any
 
-from pytest_dynworkflow.model import answers, bases, calls, edits, messages, run
+from pytest_dynworkflow.model import answers, calls, edits, messages, outcome, run
 
 # A key that no JSON Schema or pytest report uses.
 _TAG = "\0"
 _CLASSES = {
     name: value
-    for module in (answers, bases, calls, edits, messages, run)
+    for module in (answers, calls, edits, messages, outcome, run)
     for name, value in vars(module).items()
     if isinstance(value, type) and dataclasses.is_dataclass(value)
 }
@@ -34,7 +34,9 @@ def _revived(value: dict[str, Any]) -> object:
     if _TAG not in value:
         return value
     name, *fields = value[_TAG]
-    return base64.b64decode(fields[0]) if name == "bytes" else _CLASSES[name](*fields)
+    if name == "bytes":
+        return base64.b64decode(fields[0])
+    return _CLASSES[name](*fields)
 
 
 _ENCODER = json.JSONEncoder(default=_plain, separators=(",", ":"), check_circular=False)
@@ -42,7 +44,7 @@ _DECODER = json.JSONDecoder(object_hook=_revived)
 
 
 def encode(value: object) -> str:
-    """One line of ASCII."""
+    """Return the value as one line of ASCII."""
     return _ENCODER.encode(value)
 
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 from pytest_dynworkflow.model.errors import ItemError, SetupError
-from pytest_dynworkflow.project.git import GitFailed, run_git, split_names
+from pytest_dynworkflow.model.text import READABLE
+from pytest_dynworkflow.project.git import GitFailed, git_line, run_git, split_names
 from pytest_dynworkflow.project.project import Project
 
 _DIFF = ("diff", "--no-ext-diff", "--no-textconv", "--no-color", "--find-renames", "-l0")
@@ -19,6 +20,8 @@ _DEEPEN = "run `git fetch --unshallow`, or give actions/checkout `fetch-depth: 0
 
 @dataclass(frozen=True, slots=True)
 class _MergeBase:
+    """The commit that changes are counted from, and the name that each changed file had there."""
+
     commit: str
     former_names: dict[str, str]
 
@@ -28,7 +31,7 @@ _bases: WeakKeyDictionary[Project, dict[str, _MergeBase]] = WeakKeyDictionary()
 
 
 def changed_files(project: Project, ref: str) -> set[str]:
-    """Files that exist now. Raises SetupError, with the fix, when there is no merge base."""
+    """Return the changed files that still exist. Raises SetupError when there is no merge base."""
     changed = set(_changes(project, _base(project, ref).commit))
     untracked = run_git(project.root, "ls-files", "-z", "--others", "--exclude-standard")
     changed.update(name.rstrip("/") for name in split_names(untracked))
@@ -39,19 +42,20 @@ def changed_files(project: Project, ref: str) -> set[str]:
 
 
 def deleted_files(project: Project, ref: str) -> set[str]:
-    """A file that was renamed is not among them."""
+    """Return the files that were deleted, and not merely renamed."""
     options = ("--name-only", "-z", "--relative", "--diff-filter=D", _base(project, ref).commit)
     names = split_names(run_git(project.root, *_DIFF, *options, "--", "."))
     return {name for name in names if not os.path.lexists(project.root / name)}
 
 
 def changed_lines(project: Project, ref: str, path: str) -> set[int]:
-    """Added and changed lines, numbered as in the file now."""
+    """Return the added and changed lines, numbered as in the file now."""
     hunks = _HUNK.findall(_diff(project, ref, path, "--unified=0", "--text"))
     return {int(first) + n for first, count in hunks for n in range(int(count or 1))}
 
 
 def diff_since(project: Project, ref: str, path: str) -> str:
+    """Return a file's changes as a unified diff."""
     return _diff(project, ref, path, "--unified=3")
 
 
@@ -71,7 +75,7 @@ def _diff(project: Project, ref: str, path: str, *options: str) -> str:
             if error.status != 1:
                 raise
             output = error.stdout.replace(os.fsencode(f"/./{path}"), os.fsencode(f"/{path}"), 3)
-    return output.decode("utf-8", errors="replace")
+    return READABLE.decode(output)
 
 
 def _base(project: Project, ref: str) -> _MergeBase:
@@ -89,7 +93,9 @@ def _changes(project: Project, commit: str) -> dict[str, str]:
     changes = {}
     for status in words:
         former = next(words)
-        changes[next(words) if status[0] in "RC" else former] = former
+        is_renamed_or_copied = status[0] in "RC"
+        present = next(words) if is_renamed_or_copied else former
+        changes[present] = former
     return changes
 
 
@@ -109,7 +115,8 @@ def _merge_base(project: Project, ref: str) -> str:
             fix = (
                 f"Check the name, or run `git fetch origin {branch}:refs/remotes/origin/{branch}`."
             )
-        fix += f" This clone is shallow: {_DEEPEN}." if shallow else ""
+        if shallow:
+            fix += f" This clone is shallow: {_DEEPEN}."
         raise SetupError(f"{problem}: git knows no such commit. {fix}")
     # During a merge the files are those of both parents, and so is the history that counts.
     ours = filter(None, ["HEAD", _commit(project, "MERGE_HEAD")])
@@ -127,6 +134,6 @@ def _commit(project: Project, ref: str) -> str | None:
 
 def _ask(project: Project, *args: str) -> str | None:
     try:
-        return run_git(project.root, *args).decode("ascii").strip()
+        return git_line(project.root, *args)
     except GitFailed:
         return None

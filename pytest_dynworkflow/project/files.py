@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import os
 import posixpath
+import re
 import stat
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -17,11 +18,14 @@ from pytest_dynworkflow.project.project import Project
 MOST_MEGABYTES = 10
 # Git's own test for a binary file: a NUL among the first 8,000 bytes.
 _BYTES_SNIFFED = 8000
+_UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
 _WIDE_TEXT_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 
 
 @dataclass(frozen=True, slots=True)
-class Listing:
+class SourceFiles:
+    """The files that a call of `files()` matched."""
+
     files: list[str]
     """Sorted, and relative to the project root."""
     left_out: dict[str, str]
@@ -34,10 +38,10 @@ def list_files(
     root: str,
     exclude: Sequence[str],
     deleted: Collection[str] = (),
-) -> Listing:
-    """Globs are relative to `root`. Raises SetupError when no text file matches.
+) -> SourceFiles:
+    """Return the text files that match the globs, which are relative to `root`.
 
-    The paths in `deleted` are listed as if they were there.
+    Raises SetupError when none does. The paths in `deleted` are listed as if they were there.
     An exclude pattern is relative to `root` or to the project. As in .gitignore, one without a
     slash matches at any depth, and one that matches a folder leaves out all below it.
     """
@@ -45,14 +49,15 @@ def list_files(
     prefix = _prefix(top, root)
     wanted = matcher([glob.replace(os.sep, "/") for glob in globs or ["**"]])
     unwanted = matcher([form for glob in exclude for form in _exclude_forms(glob, prefix)])
-    paths = sorted({*project.paths(), *deleted}) if deleted else project.paths()
+    paths = project.paths()
+    if deleted:
+        paths = sorted({*paths, *deleted})
     below = [path[len(prefix) :] for path in paths if path.startswith(prefix)]
     matched = [path for path in below if wanted(path)]
-    listing = Listing([], {})
+    listing = SourceFiles([], {})
     for path in [prefix + path for path in matched if not unwanted(path)]:
         if reason := _reason_to_leave_out(top, path, is_deleted=path in deleted):
-            shown = os.fsencode(path).decode("utf-8", errors="backslashreplace")
-            listing.left_out[shown] = reason
+            listing.left_out[_spelled_out(path)] = reason
         else:
             listing.files.append(path)
     if not listing.files:
@@ -60,6 +65,11 @@ def list_files(
         hint = _hint(listing, bool(matched), bool(below))
         raise SetupError(f"no text file matches {patterns} under {top / prefix}: {hint}")
     return listing
+
+
+def _spelled_out(path: str) -> str:
+    """Return the name with each byte that is not UTF-8 written as an escape."""
+    return _UNDECODED_BYTE.sub(lambda found: f"\\x{ord(found[0]) & 0xFF:02x}", path)
 
 
 def _prefix(top: Path, root: str) -> str:
@@ -83,7 +93,7 @@ def _exclude_forms(glob: str, prefix: str) -> list[str]:
     return [*forms, *(f"{form}/**" for form in forms)]
 
 
-def _hint(listing: Listing, any_matched: bool, any_listed: bool) -> str:
+def _hint(listing: SourceFiles, any_matched: bool, any_listed: bool) -> str:
     if listing.left_out:
         path, reason = next(iter(listing.left_out.items()))
         return f"all {len(listing.left_out)} that match are left out, such as {path} ({reason})"
@@ -95,7 +105,7 @@ def _hint(listing: Listing, any_matched: bool, any_listed: bool) -> str:
 
 
 def _reason_to_leave_out(top: Path, path: str, *, is_deleted: bool) -> str | None:
-    if path.encode("utf-8", errors="ignore").decode("utf-8") != path:
+    if _spelled_out(path) != path:
         return "its name is not valid UTF-8"
     if is_deleted:
         return None
@@ -115,4 +125,6 @@ def _reason_to_leave_out(top: Path, path: str, *, is_deleted: bool) -> str | Non
             start = stream.read(_BYTES_SNIFFED)
     except OSError as error:
         return f"cannot be read: {error.strerror}"
-    return "binary" if b"\0" in start and not start.startswith(_WIDE_TEXT_MARKS) else None
+    if b"\0" in start and not start.startswith(_WIDE_TEXT_MARKS):
+        return "binary"
+    return None

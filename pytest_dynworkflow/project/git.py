@@ -2,32 +2,40 @@
 
 from __future__ import annotations
 
+import errno
 import functools
 import os
-import shutil
 import subprocess
-import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from pytest_dynworkflow.model.errors import ItemError, SetupError
+from pytest_dynworkflow.model.text import READABLE
 
-# Git exports the first group to hooks. They would aim every command at the hook's repository.
-_WITHHELD = frozenset(
-    {
-        "GIT_ALTERNATE_OBJECT_DIRECTORIES",
-        "GIT_COMMON_DIR",
-        "GIT_DIR",
-        "GIT_IMPLICIT_WORK_TREE",
-        "GIT_INDEX_FILE",
-        "GIT_OBJECT_DIRECTORY",
-        "GIT_PREFIX",
-        "GIT_WORK_TREE",
-    }
-    | {"GIT_DIFF_OPTS", "GIT_EXTERNAL_DIFF"}
-    | {f"GIT_{kind}_PATHSPECS" for kind in ("GLOB", "ICASE", "LITERAL", "NOGLOB")}
+if TYPE_CHECKING:
+    from git import Git
+
+# Git exports these to hooks. They would aim every command at the hook's repository.
+_HOOK_VARIABLES = (
+    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+    "GIT_COMMON_DIR",
+    "GIT_DIR",
+    "GIT_IMPLICIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_PREFIX",
+    "GIT_WORK_TREE",
 )
-_VARIABLES = {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C", "LANGUAGE": "C"}
+_VARIABLES = {
+    "GIT_DIFF_OPTS": "",
+    "GIT_GLOB_PATHSPECS": "0",
+    "GIT_ICASE_PATHSPECS": "0",
+    "GIT_LITERAL_PATHSPECS": "0",
+    "GIT_NOGLOB_PATHSPECS": "0",
+    "GIT_OPTIONAL_LOCKS": "0",
+    "GIT_TERMINAL_PROMPT": "0",
+}
 _SETTINGS = (
     "color.diff=false",
     "color.ui=false",
@@ -44,9 +52,12 @@ _SETTINGS = (
     "gc.auto=0",
 )
 _OPTIONS = [word for setting in _SETTINGS for word in ("-c", setting)]
+_NOT_STARTED = 127
 
 
 class GitFailed(ItemError):
+    """A git command could not start, or ended with a status other than 0."""
+
     def __init__(self, args: tuple[str, ...], status: int, stderr: str, stdout: bytes) -> None:
         super().__init__(f"`git {' '.join(args)[:200]}` ended with status {status}: {stderr}")
         self.status = status
@@ -55,41 +66,61 @@ class GitFailed(ItemError):
 
 
 def run_git(
-    cwd: Path, *args: str, stdin: bytes | None = None, env: Mapping[str, str] | None = None
+    cwd: Path,
+    *args: str,
+    stdin: bytes = b"",
+    env: Mapping[str, str] | None = None,
+    fail_on_warning: bool = False,
 ) -> bytes:
-    """Return what git printed. Raises GitFailed for any status but 0."""
-    inherited = {name: value for name, value in os.environ.items() if name not in _WITHHELD}
+    """Run git in a folder, and return what it printed. Raises GitFailed."""
+    git = load_gitpython()(cwd)
+    from git.exc import GitCommandNotFound
+
+    variables = {**_VARIABLES, **(env or {})}
+    command = [*_without_hook_variables(variables), "git", *_OPTIONS, *args]
+    # GitPython would run the command in the current folder instead.
+    if not os.access(cwd, os.X_OK):
+        raise GitFailed(args, _NOT_STARTED, f"{os.strerror(errno.ENOENT)}: {cwd}", b"")
     try:
-        process = _launcher()(
-            ["git", *_OPTIONS, *args],
-            cwd=cwd,
-            env={**inherited, **_VARIABLES, **(env or {})},
-            stdin=subprocess.DEVNULL if stdin is None else subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-        )
-    except OSError as error:
-        raise GitFailed(args, 127, str(error), b"") from error
-    with process:
-        stdout, stderr = process.communicate(stdin)
-    if process.returncode:
-        message = stderr.decode("utf-8", errors="replace").strip()
-        raise GitFailed(args, process.returncode, message, stdout)
+        # With as_process it takes bytes on stdin, and its output is left as it is.
+        execute: Any = git.execute
+        process = execute(command, istream=subprocess.PIPE, as_process=True, env=variables)
+    except (GitCommandNotFound, OSError) as error:
+        raise GitFailed(args, _NOT_STARTED, str(error), b"") from error
+    stdout, stderr = process.communicate(stdin)
+    if process.returncode or (fail_on_warning and stderr):
+        raise GitFailed(args, process.returncode, READABLE.decode(stderr).strip(), stdout)
     return bytes(stdout)
 
 
-@functools.cache
-def _launcher() -> Callable[..., subprocess.Popen[bytes]]:
-    if shutil.which("git") is None:
-        raise SetupError("git was not found on PATH; workflows need it. Install git.")
-    if sys.platform == "win32":
-        # Windows would run a git.exe that lies in the project. Elsewhere this is plain Popen.
-        from git.cmd import safer_popen
-
-        return safer_popen
-    return subprocess.Popen
+def git_line(cwd: Path, *args: str) -> str:
+    """Return the one line that a git command prints. Raises GitFailed."""
+    return os.fsdecode(run_git(cwd, *args)).removesuffix("\n")
 
 
 def split_names(output: bytes) -> list[str]:
-    """The entries that a command printed under `-z`."""
+    """Return the entries that a command printed under `-z`."""
     return os.fsdecode(output).split("\0")[:-1]
+
+
+@functools.cache
+def load_gitpython() -> type[Git]:
+    """Import GitPython, which takes too long for a run without a workflow, and looks for git."""
+    try:
+        from git import Git
+    except ImportError as error:
+        reason = str(error).partition("\n")[0]
+        raise SetupError(
+            f"workflows need git, and GitPython cannot use it ({reason}). Install git and put it "
+            "on PATH. If the project has a module called `git`, rename that."
+        ) from None
+    return Git
+
+
+def _without_hook_variables(wanted: Mapping[str, str]) -> list[str]:
+    """Return the words to put before `git`. GitPython can add variables, but not remove any."""
+    words = []
+    for name in _HOOK_VARIABLES:
+        if name in os.environ and name not in wanted:
+            words += ["-u", name]
+    return ["env", *words] if words else []

@@ -14,7 +14,7 @@ _TOKEN = re.compile(r"\*+|\?|\[[!^]?\]?[^\]/]*\]|.", re.DOTALL)
 
 
 def matcher(globs: Sequence[str]) -> Callable[[str], bool]:
-    """A test for paths, anchored at the root.
+    """Return a function that tells whether a path matches any of the globs.
 
     `*` stays in a folder, `**` crosses folders and `{a,b}` is a choice. A folder that is named
     covers all below it. A pattern also matches itself, as `pages/[id].tsx` must.
@@ -37,7 +37,7 @@ def is_pattern(glob: str) -> bool:
 
 
 def fixed_folder(glob: str) -> str:
-    """The leading part of a pattern that holds no wildcard."""
+    """Return the leading part of a pattern that holds no wildcard."""
     return "/".join(takewhile(lambda part: not is_pattern(part), glob.split("/")))
 
 
@@ -66,18 +66,21 @@ def _part(part: str) -> str:
 
 
 def _token(token: str) -> str:
+    if token == "*":
+        return "[^/]*"
     if token[0] == "*":
-        return "[^/]*" if token == "*" else ".*"
+        return ".*"
     if token == "?":
         return "[^/]"
     if len(token) < 3:
         return re.escape(token)
     negated = token[1] in "!^"
-    members = "".join(
-        f"{re.escape(low)}-{re.escape(high)}" if high else re.escape(low)
-        for low, high in re.findall(r"(.)(?:-(.))?", token[1 + negated : -1], re.DOTALL)
-        if not high or low <= high
-    )
+    members = ""
+    for low, high in re.findall(r"(.)(?:-(.))?", token[1 + negated : -1], re.DOTALL):
+        if not high:
+            members += re.escape(low)
+        elif low <= high:
+            members += f"{re.escape(low)}-{re.escape(high)}"
     if not members:
         return re.escape(token)
     return f"[^/{members}]" if negated else f"[{members}]"

@@ -1,4 +1,4 @@
-"""Files that pytest's own output goes to, as in `pytest > log.txt` or `pytest | tee log.txt`."""
+"""The files that a run writes into the project: finding them, and hiding them from git."""
 
 from __future__ import annotations
 
@@ -8,7 +8,31 @@ from contextlib import suppress
 from pathlib import Path
 
 
+def hide_from_git(folder: Path) -> None:
+    """Make the folder if need be, with a .gitignore that hides all of it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    ignore = folder / ".gitignore"
+    if ignore.is_symlink():
+        return
+    # A full disk may have left the file empty.
+    if not ignore.exists() or not ignore.stat().st_size:
+        ignore.write_bytes(b"*\n")
+
+
+def hide_journal(journal: Path, cache: Path) -> None:
+    """Hide a journal that lies in pytest's cache.
+
+    pytest hides its cache only if it makes that folder itself, which a full disk prevents.
+    """
+    if not journal.is_relative_to(cache):
+        return
+    if {path.name for path in cache.glob("*")} <= {"d", "v", ".gitignore"}:
+        hide_from_git(cache)
+    hide_from_git(journal.parent)
+
+
 def redirected_files() -> list[Path]:
+    """Return the files that pytest's output goes to, as in `pytest > log` or `pytest | tee log`."""
     if sys.platform == "win32":
         return []
     import fcntl

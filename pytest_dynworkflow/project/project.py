@@ -2,65 +2,62 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
+import posixpath
 import re
 import stat
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from pytest_dynworkflow.model.errors import SetupError
-from pytest_dynworkflow.project.contents import (
-    Contents,
-    Stamp,
-    blob_id,
-    is_settled,
-    stamp_of,
-)
-from pytest_dynworkflow.project.git import GitFailed, run_git
-from pytest_dynworkflow.project.index import GENERATED_FOLDERS, Index, read_index
+from pytest_dynworkflow.project import ignore
+from pytest_dynworkflow.project.git import GitFailed, git_line, run_git
+from pytest_dynworkflow.project.index import IndexListing, read_index
 from pytest_dynworkflow.project.outputs import redirected_files
+from pytest_dynworkflow.project.snapshot import MISSING, Snapshot, blob_id
+from pytest_dynworkflow.project.stat_cache import Stamp, StatCache, stamp_of
 
-_GENERATED = re.compile(
-    rf"(?:^|/)(?:(?:{'|'.join(map(re.escape, GENERATED_FOLDERS))})/|\.coverage(?:\.[^/]*)?$"
-    # Another run may be in the middle of a landing.
-    r"|\.dynworkflow-[0-9a-f]{16}\.tmp$)"
-)
-_GENERATED_HINTS = (*GENERATED_FOLDERS, ".coverage", ".dynworkflow-")
+# The content ids of paths that hold no readable file, beside MISSING.
+FOLDER = "folder"
+SPECIAL = "special"
+UNREADABLE = "unreadable"
+
 # More names than this may not fit on a command line, and git matches them slowly.
 _MOST_PATHSPECS = 50
-
-
-@dataclass(frozen=True, slots=True)
-class Scan:
-    ids: dict[str, str]
-    """For each file, the blob id that git has or would give it."""
-    untracked: set[str]
+_BLOCK = 1 << 20
 
 
 class Project:
-    """A repository, a folder inside one, or a folder with none. Thread-safe."""
+    """A repository, a folder inside one, or a folder with none. Thread-safe.
+
+    A file has two ids. Its content id is of its bytes on disk. Its staged id is the one that
+    `git add` would give it, after filters such as autocrlf, so that a commit does not change it.
+    """
 
     def __init__(self, root: Path) -> None:
         self.root = root
-        self.contents = Contents()
-        self._outputs: frozenset[str] = frozenset()
+        self.outputs: frozenset[str] = frozenset()
+        """The files and folders that the run writes, and that are no part of the project."""
+        self._prefix = f"{root.absolute().as_posix()}/"
         self._looked_for_redirects = False
-        self._staged_ids: dict[str, tuple[Stamp, str]] = {}
+        self._content_ids: StatCache[str] = StatCache()
+        self._staged_ids: StatCache[str] = StatCache()
 
     @cached_property
     def in_repository(self) -> bool:
-        """False also in a folder that the repository around it ignores."""
+        """Whether git tracks the folder. It does not if the repository around it ignores it."""
         try:
-            inside, _, prefix = run_git(
-                self.root, "rev-parse", "--is-inside-work-tree", "--show-prefix"
-            ).partition(b"\n")
+            answer = git_line(self.root, "rev-parse", "--is-inside-work-tree", "--show-prefix")
         except GitFailed:
             return False
-        if inside != b"true" or not prefix.strip():
-            return inside == b"true"
+        inside, _, prefix = answer.partition("\n")
+        if inside != "true":
+            return False
+        if not prefix:
+            return True
         try:
             run_git(self.root, "check-ignore", "--quiet", ".")
         except GitFailed:
@@ -68,117 +65,175 @@ class Project:
         return bool(run_git(self.root, "ls-files"))
 
     def commit(self) -> str | None:
+        """Return the id of HEAD, if there is one."""
         if not self.in_repository:
             return None
         try:
-            return run_git(self.root, "rev-parse", "--verify", "HEAD").decode("ascii").strip()
+            return git_line(self.root, "rev-parse", "--verify", "HEAD")
         except GitFailed:
             return None
 
     def exclude(self, paths: Iterable[Path]) -> None:
-        """Name files or folders that the run writes, and that are no part of the project."""
+        """Add files or folders to `outputs`. Those outside the project are passed over."""
         root = self.root.resolve()
         resolved = [(self.root / path).resolve() for path in paths]
-        self._outputs |= {p.relative_to(root).as_posix() for p in resolved if root in p.parents}
-
-    @property
-    def outputs(self) -> frozenset[str]:
-        return self._outputs
+        self.outputs |= {p.relative_to(root).as_posix() for p in resolved if root in p.parents}
 
     def is_output(self, path: str) -> bool:
-        if _GENERATED.search(path):
+        """Return whether the run itself writes this path."""
+        if ignore.is_generated(path):
             return True
-        return any(path == name or path.startswith(f"{name}/") for name in self._outputs)
+        return any(path == name or path.startswith(f"{name}/") for name in self.outputs)
+
+    def absolute(self, path: str) -> str:
+        return path if is_absolute(path) else self._prefix + path
+
+    def relative(self, path: str) -> str:
+        """Return a path in its normal form: relative if it lies in the project, "" for the root."""
+        path = posixpath.normpath(path.replace(os.sep, "/"))
+        if is_absolute(path):
+            for prefix in (self._prefix, f"{self.root.resolve().as_posix()}/"):
+                if f"{path}/".startswith(prefix):
+                    return path[len(prefix) :]
+        return "" if path == "." else path
 
     def paths(self) -> list[str]:
-        """Files and links that exist and that git does not ignore, sorted."""
-        index = self._index()
-        return sorted([*index.clean, *(path for path in index.unsure if self._status(path))])
+        """Return the files and links that exist and that git does not ignore, sorted."""
+        listing = self._list()
+        return sorted([*listing.clean, *filter(self._status, listing.unsure)])
 
-    def digest(self, ignore: Iterable[str] = ()) -> dict[str, str]:
-        """A content id for each path. Equal checkouts give equal ids on any machine."""
-        ids = self.scan().ids
-        for path in ignore:
-            ids.pop(path, None)
-        return ids
+    def snapshot(self) -> Snapshot:
+        """Return the staged id of every file. Equal checkouts give equal ones on any machine."""
+        return self.snapshot_with_untracked()[0]
 
-    def scan(self) -> Scan:
-        index = self._index()
-        index.clean.update(self.ids_once_staged(index.unsure))
-        return Scan(index.clean, index.untracked)
+    def snapshot_with_untracked(self) -> tuple[Snapshot, set[str]]:
+        """Return a snapshot, and which of its paths git does not track."""
+        listing = self._list()
+        listing.clean.update(self.hash_as_staged(listing.unsure))
+        return Snapshot(listing.clean), listing.untracked
 
-    def scan_only(self, paths: Sequence[str]) -> dict[str, str]:
-        """The ids that a scan would give these paths, were none of them ignored."""
+    def staged_ids(self, paths: Sequence[str]) -> dict[str, str]:
+        """Return the ids that a snapshot would give these paths, were none of them ignored."""
         clean = {}
         if self.in_repository and paths:
-            clean = self._index(paths if len(paths) <= _MOST_PATHSPECS else ()).clean
-        ids = self.ids_once_staged(path for path in paths if path not in clean)
+            clean = self._list(paths if len(paths) <= _MOST_PATHSPECS else ()).clean
+        ids = self.hash_as_staged(path for path in paths if path not in clean)
         return ids | {path: clean[path] for path in paths if path in clean}
 
-    def ids_once_staged(self, paths: Iterable[str]) -> dict[str, str]:
-        """Blob ids after git's filters, such as autocrlf, so that a commit changes none of them."""
+    def hash_as_staged(self, paths: Iterable[str]) -> dict[str, str]:
+        """Return the staged ids of those paths that exist, without asking git's index."""
         ids = {}
         unknown = {}
-        now = time.time_ns()
+        began = time.time_ns()
         for path in paths:
             status = self._status(path)
             if status is None:
                 continue
-            stamp = stamp_of(status)
-            known = self._staged_ids.get(path)
-            if known is not None and known[0] == stamp:
-                ids[path] = known[1]
+            if known := self._staged_ids.get(path, status):
+                ids[path] = known
             elif stat.S_ISLNK(status.st_mode):
                 ids[path] = blob_id(os.fsencode(os.readlink(self.root / path)))  # noqa: PTH115
             else:
-                unknown[path] = stamp
-        for path, blob in self._hash(list(unknown)).items():
+                unknown[path] = status
+        for path, blob in self._hash_with_git(list(unknown)).items():
             ids[path] = blob
-            if is_settled(unknown[path], now):
-                self._staged_ids[path] = unknown[path], blob
+            self._staged_ids.put(path, unknown[path], blob, began)
         return ids
 
-    def _hash(self, paths: list[str]) -> dict[str, str]:
+    def content_id(self, path: str) -> str:
+        """Return the id of a file's bytes, or MISSING, FOLDER, SPECIAL or UNREADABLE.
+
+        The path may be absolute. Links are followed.
+        """
+        return self.content_id_and_stamp(path)[0]
+
+    def content_id_and_stamp(self, path: str) -> tuple[str, Stamp | None]:
+        """Return `content_id`, and the stamp that goes with it if the path is a regular file."""
+        path = self.absolute(path)
+        try:
+            status = os.stat(path)  # noqa: PTH116 (pathlib would double the cost of a cache hit)
+        except PermissionError:
+            return UNREADABLE, None
+        except (OSError, ValueError):
+            return MISSING, None
+        if stat.S_ISDIR(status.st_mode):
+            return FOLDER, None
+        if not stat.S_ISREG(status.st_mode):
+            return SPECIAL, None
+        content = self._content_ids.get(path, status)
+        if content is None:
+            began = time.time_ns()
+            try:
+                content = _hash_file(path, status.st_size)
+            except OSError:
+                return UNREADABLE, stamp_of(status)
+            self._content_ids.put(path, status, content, began)
+        return content, stamp_of(status)
+
+    def _hash_with_git(self, paths: list[str]) -> dict[str, str]:
         ids: dict[str, str] = {}
-        while paths and self.in_repository:
-            names = b"".join(_quoted(f"{self.root}/{path}") for path in paths)
+        remaining = paths
+        while remaining and self.in_repository:
+            names = b"".join(_quoted(self._prefix + path) for path in remaining)
             try:
                 output = run_git(self.root, "hash-object", "--stdin-paths", stdin=names)
             except GitFailed as error:  # git stops at the first file that it cannot read
                 output = error.stdout
             blobs = output.decode("ascii").split()
-            ids.update(zip(paths, blobs, strict=False))
-            for failed in paths[len(blobs) : len(blobs) + 1]:
-                ids[failed] = self.contents.read(f"{self.root}/{failed}")[0]
-            paths = paths[len(blobs) + 1 :]
-        return ids | {path: self.contents.read(f"{self.root}/{path}")[0] for path in paths}
+            ids.update(zip(remaining, blobs, strict=False))
+            remaining = remaining[len(blobs) + 1 :]
+        return ids | {path: self.content_id(path) for path in paths if path not in ids}
 
     def _status(self, path: str) -> os.stat_result | None:
+        """Return the status of a file or link, and None for anything else."""
         try:
-            status = os.lstat(f"{self.root}/{path}")
+            status = os.lstat(self._prefix + path)
         except (OSError, ValueError):
             return None
-        return status if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode) else None
+        if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
+            return status
+        return None
 
-    def _index(self, only: Sequence[str] = ()) -> Index:
+    def _list(self, only: Sequence[str] = ()) -> IndexListing:
         try:
-            index = read_index(self.root, in_repository=self.in_repository, only=only)
+            listing = read_index(self.root, in_repository=self.in_repository, only=only)
         except (GitFailed, OSError) as error:
             raise SetupError(f"cannot list the files of {self.root}: {error}") from error
-        if index.unsure and not self._looked_for_redirects:
+        if listing.unsure and not self._looked_for_redirects:
             self.exclude(redirected_files())
-        self._looked_for_redirects |= not only
+        if not only:
+            self._looked_for_redirects = True
+        for path in self._outputs_among([*listing.clean, *listing.unsure]):
+            listing.clean.pop(path, None)
+            listing.unsure.discard(path)
+        return listing
+
+    def _outputs_among(self, paths: list[str]) -> list[str]:
         # One search through all the names at once spares most projects a test of each.
-        names = "\0".join([*index.clean, *index.unsure])
-        if hints := [hint for hint in (*_GENERATED_HINTS, *self._outputs) if hint in names]:
-            hinted = filter(re.compile("|".join(map(re.escape, hints))).search, names.split("\0"))
-            for path in filter(self.is_output, hinted):
-                index.clean.pop(path, None)
-                index.unsure.discard(path)
-        return index
+        names = "\0".join(paths)
+        hints = [hint for hint in (*ignore.GENERATED_HINTS, *self.outputs) if hint in names]
+        if not hints:
+            return []
+        has_hint = re.compile("|".join(map(re.escape, hints))).search
+        return [path for path in filter(has_hint, paths) if self.is_output(path)]
+
+
+def is_absolute(path: str) -> bool:
+    return os.path.isabs(path)  # noqa: PTH117 (pathlib is too slow for every look-up)
+
+
+def _hash_file(path: str, size: int) -> str:
+    hasher = hashlib.sha1(b"blob %d\0" % size, usedforsecurity=False)
+    # Files under /proc look regular, claim to be empty and may never end: trust the size.
+    if size:
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+            while size > 0 and (block := file.read(min(size, _BLOCK))):
+                hasher.update(block)
+                size -= len(block)
+    return hasher.hexdigest()
 
 
 def _quoted(path: str) -> bytes:
-    """A line for `--stdin-paths`, which has no `-z`."""
+    """Return a line for `--stdin-paths`, which has no `-z`."""
     escaped = re.sub(rb'["\\\r\n]', lambda match: b"\\%03o" % match[0][0], os.fsencode(path))
     return b'"%b"\n' % escaped

@@ -49,6 +49,7 @@ def assemble(
     roster: Roster,
     survivors: set[str],
 ) -> list[Workflow]:
+    """Return each collected workflow with its graph, selection and agents. Raises SetupError."""
     named = named_files(config)
     modules = _local_modules(named.root, config.rootpath)
     helper_folders = _helper_folders(collection, named.root)
@@ -63,8 +64,7 @@ def assemble(
     workflows = []
     for collected in collection.workflows:
         graph = _graph(collected)
-        runs = not config.option.collectonly
-        agents = _agents(config, collected, roster, settings) if runs else {}
+        agents = _agents(config, collected, roster, settings)
         nodeids = named.node_ids[collected.module.path]
         run = _run(config, collection, collected, settings, graph)
         selection = selection_for(config, settings, collected, graph, nodeids, survivors, run)
@@ -86,8 +86,10 @@ def _check_names(workflows: list[CollectedFile]) -> None:
 
 def _check_params(config: pytest.Config, collection: CollectionPlugin, files: set[Path]) -> None:
     given = options.assignments(config.option.wf_set)
+    if not given:
+        return
     # A param() inside a step has not been called yet.
-    late = [name for f in files for name in CallSites(f).first_arguments("param")] if given else []
+    late = [name for file in files for name in CallSites(file).first_arguments("param")]
     known = [*collection.run_context.params, *late]
     for name in given:
         if name not in known:
@@ -98,7 +100,8 @@ def _check_params(config: pytest.Config, collection: CollectionPlugin, files: se
 def _agents(
     config: pytest.Config, collected: CollectedFile, roster: Roster, settings: Settings
 ) -> dict[str, AgentSpec]:
-    if not collected.fixtures & {"agent", "workspace"}:
+    """Return the agent of each role that the file names, having checked them and its schemas."""
+    if config.option.collectonly or not collected.fixtures & {"agent", "workspace"}:
         return {}
     sites = CallSites(collected.module.path)
     for line, schema in sites.schemas(vars(collected.module.obj)):
@@ -131,7 +134,7 @@ def _agents(
 def _may_never_call_here(
     config: pytest.Config, collected: CollectedFile, settings: Settings
 ) -> bool:
-    """Then a missing agent is only an error once it is called."""
+    """Return whether no agent may be needed on this machine, so that a missing one is no error."""
     if settings.workers and all(map(is_remote, config.option.tx)):
         return True
     marks = ({mark.name for mark in item.iter_markers()} for item in collected.users)
@@ -139,24 +142,24 @@ def _may_never_call_here(
 
 
 def _graph(collected: CollectedFile) -> Graph:
-    stages: dict[Step, StepNode] = {}
+    nodes: dict[Step, StepNode] = {}
     definitions = {definition.step: definition for definition in collected.definitions.values()}
 
-    def stage_of(step: Step) -> StepNode:
+    def node_of(step: Step) -> StepNode:
         if step not in definitions:
             raise SetupError(
                 f"{collected.name}: the step {step.function.__name__} is a source, but this file "
                 "does not define it, or defines that name twice"
             )
-        if step not in stages:
+        if step not in nodes:
             definition = definitions[step]
-            source = stage_of(step.source) if isinstance(step.source, Step) else None
-            needs = {name: stage_of(needed) for name, needed in step.needs.items()}
-            stages[step] = StepNode(
+            source = node_of(step.source) if isinstance(step.source, Step) else None
+            needs = {name: node_of(needed) for name, needed in step.needs.items()}
+            nodes[step] = StepNode(
                 definition.name, step.kind, definition.doc, definition.variants, source, needs
             )
-            stages[step].rounds = step.rounds
-        return stages[step]
+            nodes[step].rounds = step.rounds
+        return nodes[step]
 
     for step, definition in definitions.items():
         if step.source == [] and not collected.changed_only:
@@ -165,8 +168,8 @@ def _graph(collected: CollectedFile) -> Graph:
                 "nothing to do; check its filters"
             )
         check_types(step)
-        stage_of(step)
-    graph = Graph(collected.module.nodeid, list(stages.values()))
+        node_of(step)
+    graph = Graph(collected.module.nodeid, list(nodes.values()))
     tests: dict[str, StepNode] = {}
     for item in collected.items:
         name = item.nodeid.partition("::")[2]
@@ -176,13 +179,13 @@ def _graph(collected: CollectedFile) -> Graph:
                 tests.setdefault(step_name, StepNode(step_name, "test")), name, value=_params(item)
             )
         elif not item.definition.grows:
-            graph.add(stages[item.definition.step], name, item.item_id, item.variant, item.value)
-    graph.stages += tests.values()
+            graph.add(nodes[item.definition.step], name, item.item_id, item.variant, item.value)
+    graph.steps += tests.values()
     return graph
 
 
 def _params(item: pytest.Item) -> str | None:
-    """Those of a plain test's parameters that may name its own files."""
+    """Return those of a plain test's parameters that may name its own files, as JSON."""
     params = item.callspec.params if hasattr(item, "callspec") else {}
     named = {k: os.fspath(v) for k, v in params.items() if isinstance(v, str | os.PathLike)}
     return json.dumps(named) if named else None
@@ -208,15 +211,15 @@ def _run(
         settings=json.loads(to_json(dataclasses.asdict(settings))),
         params=json.loads(to_json(collection.run_context.params)),
         steps=[
-            StepRecord(stage.name, stage.kind, [s.name for s in stage.sources], stage.doc)
-            for stage in graph.stages
+            StepRecord(node.name, node.kind, [s.name for s in node.sources], node.doc)
+            for node in graph.steps
         ],
         left_out=collected.left_out,
     )
 
 
 def _local_modules(root: Path, rootdir: Path) -> list[Path]:
-    """Through a symlink, pytest's rootdir is another way to the project root."""
+    """Return the files of the project's imported modules, also where a link leads to rootdir."""
     prefixes = tuple(f"{folder}{os.sep}" for folder in (root, rootdir))
     return [Path(file) for file in _module_files() if file.startswith(prefixes)]
 

@@ -12,55 +12,74 @@ from pytest_dynworkflow.model.errors import (
     StartOver,
     WorkflowError,
 )
-from pytest_dynworkflow.model.messages import ItemEnd
+from pytest_dynworkflow.model.messages import Aborted, Restart
+from pytest_dynworkflow.model.outcome import ItemOutcome
 from pytest_dynworkflow.model.run import Status
 
 NO_FAILURES = (Rejected, CutOff, StartOver, SetupError)
 """These end an item without failing it, so pytest is told of a skip."""
+
+Ending = ItemOutcome | Restart | Aborted
+"""How an item, or one phase or subtest of it, ended."""
+
+PASSED = ItemOutcome("passed")
 _REASON_LENGTH = 500
 
 
-def note_report(end: ItemEnd, report: pytest.TestReport, error: BaseException | None) -> None:
+def ending_of_report(report: pytest.TestReport, error: BaseException | None) -> Ending:
     if error is not None and (report.failed or isinstance(error, NO_FAILURES)):
-        note_error(end, error)
-    elif report.failed:
-        _set(end, "failed", str(report.longrepr), "gate")
-    elif hasattr(report, "wasxfail") and report.skipped:
-        _set(end, "skipped", report.wasxfail or "expected to fail")
-    elif report.skipped:
-        _set(end, "skipped", str(error or report.longrepr))
+        return ending_of_error(error)
+    if report.failed:
+        return _outcome("failed", str(report.longrepr), "gate")
+    if report.skipped and hasattr(report, "wasxfail"):
+        return _outcome("skipped", report.wasxfail or "expected to fail")
+    if report.skipped:
+        return _outcome("skipped", str(error or report.longrepr))
+    return PASSED
 
 
-def note_error(end: ItemEnd, error: BaseException) -> None:
+def ending_of_error(error: BaseException) -> Ending:
     text = str(error)
     match error:
         case StartOver():
-            end.start_over = True
+            return Restart()
         case SetupError():
-            end.status, end.stop, end.reason = "not run", "setup", text
+            return Aborted("setup error", text)
         case Rejected():
-            _set(end, "rejected", " ".join(text.strip().splitlines()))
+            return _outcome("rejected", " ".join(text.strip().splitlines()))
         case CutOff():
-            _set(end, "not run", text)
+            return _outcome("not run", text)
         case AgentError():
-            _set(end, "failed", text, error.cause)
+            return _outcome("failed", text, error.cause)
         case pytest.fail.Exception() if text.startswith("Timeout"):
             # pytest-timeout says nothing against the answers so far, so --lf keeps them.
-            _set(end, "failed", text, "timeout")
+            return _outcome("failed", text, "timeout")
         case AssertionError() | pytest.fail.Exception():
-            _set(end, "failed", text or "assertion failed", "gate")
+            return _outcome("failed", text or "assertion failed", "gate")
         case WorkflowError():
-            _set(end, "failed", text, "error")
+            return _outcome("failed", text, "error")
         case _:
-            _set(end, "failed", f"{type(error).__name__}: {text}", "error")
+            return _outcome("failed", f"{type(error).__name__}: {text}", "error")
 
 
-def _set(end: ItemEnd, status: Status, reason: str, cause: str | None = None) -> None:
-    """The first outcome stands, except that an item which seemed settled can still go wrong."""
-    goes_wrong = status in ("failed", "not run") and end.status in ("rejected", "skipped")
-    if end.status == "passed" or goes_wrong:
-        line = reason.strip().partition("\n")[0]
-        if len(line) > _REASON_LENGTH:
-            # Secrets are masked later, and only whole ones: so no word is cut in two.
-            line = f"{line[:_REASON_LENGTH].rpartition(' ')[0]} ..."
-        end.status, end.reason, end.cause = status, line, cause
+def combined(first: Ending, later: Ending) -> Ending:
+    """Return the graver of two endings, or the first of two that are as grave."""
+    return later if _gravity(later) > _gravity(first) else first
+
+
+def _gravity(ending: Ending) -> int:
+    if isinstance(ending, Aborted):
+        return 4
+    if isinstance(ending, Restart):
+        return 3
+    if ending.status in ("failed", "not run"):
+        return 2
+    return int(ending.status != "passed")
+
+
+def _outcome(status: Status, reason: str, cause: str | None = None) -> ItemOutcome:
+    line = reason.strip().partition("\n")[0]
+    if len(line) > _REASON_LENGTH:
+        # Secrets are masked later, and only whole ones: so no word is cut in two.
+        line = f"{line[:_REASON_LENGTH].rpartition(' ')[0]} ..."
+    return ItemOutcome(status, line, cause)

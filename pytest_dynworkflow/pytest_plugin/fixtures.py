@@ -119,7 +119,7 @@ def workspace(request: pytest.FixtureRequest) -> Workspace:
     from pytest_dynworkflow.fixtures.workspace import Workspace
 
     context = _context(request)
-    return Workspace(context, context.own_bench())
+    return Workspace(context, context.open_workspace())
 
 
 @pytest.fixture

@@ -37,9 +37,12 @@ def header_lines(
     if runs[0].root != str(config.rootpath):
         yield f"project: {runs[0].root}"
     caps = [f"{settings.max_calls} calls"]
-    caps += [f"{settings.max_tokens} tokens"] if settings.max_tokens is not None else []
-    caps += [f"${settings.max_cost:g}"] if settings.max_cost is not None else []
-    caps += [f"{settings.concurrency} at once"] if settings.concurrency else []
+    if settings.max_tokens is not None:
+        caps.append(f"{settings.max_tokens} tokens")
+    if settings.max_cost is not None:
+        caps.append(f"${settings.max_cost:g}")
+    if settings.concurrency:
+        caps.append(f"{settings.concurrency} at once")
     yield f"caps: {', '.join(caps)}"
     if settings.workers and not settings.plan:
         how = f"started by xdist ({why_not_fork})" if why_not_fork else "forked as items need them"
@@ -47,8 +50,13 @@ def header_lines(
 
 
 def _label(info: AgentInfo) -> str:
-    details = [info.preset] if info.preset != info.name else []
-    details += ["no model"] if info.no_model else [info.model] if info.model else []
+    details = []
+    if info.preset != info.name:
+        details.append(info.preset)
+    if info.no_model:
+        details.append("no model")
+    elif info.model:
+        details.append(info.model)
     return f"{info.name} ({', '.join(details)})" if details else info.name
 
 
@@ -58,14 +66,16 @@ def show_plan(
     from pytest_dynworkflow.engine.plan import plan_lines
 
     terminal: Any = config.pluginmanager.get_plugin("terminalreporter")
+    if terminal is None:
+        return
     journal = Journal.open(settings.journal, read_only=True)
     try:
-        for workflow in found if terminal else ():
-            flow = Job(workflow, settings, project, journal, mask)
-            terminal.write_sep("-", f"plan for {flow.run.workflow}")
-            for name, value in flow.run.params.items():
+        for workflow in found:
+            job = Job(workflow, settings, project, journal, mask)
+            terminal.write_sep("-", f"plan for {job.run.workflow}")
+            for name, value in job.run.params.items():
                 terminal.write_line(mask(f"{name} = {value!r}"))
-            for line in plan_lines(flow, every_item=config.get_verbosity() > 0):
+            for line in plan_lines(job, every_item=config.get_verbosity() > 0):
                 terminal.write_line(mask(line))
     finally:
         journal.close()

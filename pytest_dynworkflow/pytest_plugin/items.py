@@ -51,7 +51,7 @@ class StepItem(pytest.Function):
 
     def setup(self) -> None:
         context = self.stash[CONTEXT]
-        arguments = arguments_for(self.definition.step, context.job, self.listed)
+        arguments = arguments_for(self.definition.step, context.assignment, self.listed)
         self.callspec.params.update(arguments)
         if not self.config.getoption("setupshow", False):
             if self.definition.takes_our_agent:
@@ -63,12 +63,13 @@ class StepItem(pytest.Function):
 
     def runtest(self) -> None:
         __tracebackhide__ = True
-        end = self.stash[CONTEXT].end
+        context = self.stash[CONTEXT]
         arguments = pytest_internals.function_arguments(self)
         try:
-            end.results = results_of(self.obj(**arguments))
+            context.results = results_of(self.obj(**arguments))
         finally:
-            end.ends_loop = any(isinstance(a, History) and a.stopped for a in arguments.values())
+            histories = [each for each in arguments.values() if isinstance(each, History)]
+            context.ends_loop = any(history.stopped for history in histories)
 
     @functools.cached_property
     def location(self) -> tuple[str, int | None, str]:

@@ -11,7 +11,7 @@ from pytest_dynworkflow.model.places import LANDINGS
 
 
 def repair_landings(config: pytest.Config, root: Path) -> None:
-    """It leaves no thread or open file, so workers can be forked."""
+    """Repair the project. This leaves no thread or open file, so workers can still be forked."""
     if not any((root / LANDINGS).glob("*.pending")):
         return
     from pytest_dynworkflow.landing.writer import Writer
@@ -26,7 +26,7 @@ def repair_landings(config: pytest.Config, root: Path) -> None:
 
 
 class _Notices:
-    """A pytest plugin."""
+    """The plugin that shows what was repaired, under pytest's header."""
 
     def __init__(self, notices: list[str]) -> None:
         self._notices = notices

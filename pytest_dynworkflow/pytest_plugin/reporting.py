@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import pytest
 
-from pytest_dynworkflow.engine.job import Task
+from pytest_dynworkflow.engine.task import ItemTask, Task
 from pytest_dynworkflow.model.run import ItemRecord
 from pytest_dynworkflow.model.secrets import Mask
 from pytest_dynworkflow.pytest_plugin.collection import CollectionPlugin
@@ -19,7 +19,7 @@ _PHASES: tuple[Literal["setup", "call", "teardown"], ...] = ("setup", "call", "t
 
 
 class Reporter:
-    """A pytest plugin."""
+    """The plugin that holds pytest's reports back until their item has settled."""
 
     def __init__(self, session: pytest.Session, collection: CollectionPlugin, mask: Mask) -> None:
         self._collection = collection
@@ -37,26 +37,28 @@ class Reporter:
             self._config.hook.pytest_runtest_logstart(nodeid=task.nodeid, location=_location(task))
 
     def hold(self, task: Task | None, reports: list[pytest.TestReport]) -> None:
-        """A report about another item is of a fixture that outlived it, and is logged at once."""
-        own = [report for report in reports if task and report.nodeid == task.nodeid]
+        """Keep a task's reports. Log any other, which is of a fixture that outlived its item."""
         if task is not None:
-            self._held[task] = own
-        for report in reports if len(own) < len(reports) else ():
-            if report not in own:
+            self._held[task] = [report for report in reports if report.nodeid == task.nodeid]
+        for report in reports:
+            if task is None or report.nodeid != task.nodeid:
                 self._config.hook.pytest_runtest_logreport(report=report)
 
     def crashed(self, task: Task, reason: str, node: object) -> None:
         reports = self._held[task] = _blank_reports(task, node=node)
-        reports[1].outcome, reports[1].longrepr = "failed", reason
+        reports[1].outcome = "failed"
+        reports[1].longrepr = reason
 
     def log(self, task: Task) -> None:
-        hook, node = self._config.hook, task.node
+        """Log a settled task's reports. An item that did not run counts as deselected."""
+        hook = self._config.hook
         reports = self._held.pop(task, [])
-        if node is not None and (node.record.carried or node.record.status == "deselected"):
-            item = self._collection.item(task.nodeid, node.stage.name, node.id, node.variant)
-            hook.pytest_deselected(items=[item])
-            return
-        if node is not None:
+        if isinstance(task, ItemTask):
+            node = task.item
+            if node.record.carried or node.record.status == "deselected":
+                item = self._collection.item(task.nodeid, node.step.name, node.id, node.variant)
+                hook.pytest_deselected(items=[item])
+                return
             reports = reports or _blank_reports(task)
             self._conform(node.record, reports)
         self.logged += 1
@@ -71,8 +73,10 @@ class Reporter:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        """Without workers, a subtest's report is logged while its item still runs."""
-        if not self._logging and any(t.node and t.nodeid == report.nodeid for t in self._started):
+        """Mask a subtest's report, which without workers is logged while its item still runs."""
+        if not self._logging and any(
+            isinstance(task, ItemTask) and task.nodeid == report.nodeid for task in self._started
+        ):
             self._make_safe(report)
 
     @pytest.hookimpl(tryfirst=True)
@@ -85,14 +89,14 @@ class Reporter:
         phases = {report.when: report for report in reports}  # subtests come before the call
         main = phases.get("call", reports[0])
         if record.status == "failed" and not any(report.failed for report in phases.values()):
-            main.outcome, main.longrepr = "failed", record.details or record.reason
+            main.outcome = "failed"
+            main.longrepr = record.details or record.reason
         elif record.status in _WORDS or (record.status == "skipped" and main.passed):
             text = self._safe(f"{record.status}: {record.reason}")
-            main.outcome, main.longrepr = (
-                "skipped",
-                (main.location[0], (main.location[1] or 0) + 1, text),
-            )
-            vars(main)["dynworkflow_status"] = record.status if record.status in _WORDS else None
+            main.outcome = "skipped"
+            main.longrepr = (main.location[0], (main.location[1] or 0) + 1, text)
+            if record.status in _WORDS:
+                vars(main)["dynworkflow_status"] = record.status
         for report in reports:
             if report.failed and record.missing:
                 _add_note(report, f"This gather is partial: {len(record.missing)} missing.")
@@ -116,7 +120,7 @@ class Reporter:
 
 
 def _add_note(report: pytest.TestReport, note: str) -> None:
-    """A traceback stays one, as the short summary takes its message from it."""
+    """Add a note to a failure. A traceback stays one, as the short summary reads it."""
     if add_section := getattr(report.longrepr, "addsection", None):
         add_section("note", note)
     else:

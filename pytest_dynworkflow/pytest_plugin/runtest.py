@@ -1,4 +1,4 @@
-"""Runs one job as a pytest item, in a worker or in the controller's own process.
+"""Runs one item through pytest, in a worker or in the controller's own process.
 
 Reports are handed back and not logged: an item's outcome is only final once its edit has landed.
 """
@@ -8,12 +8,16 @@ from __future__ import annotations
 import os
 import types
 from collections.abc import Generator
+from dataclasses import replace
 
 import pytest
 
 from pytest_dynworkflow.fixtures.context import ItemContext, Resources
+from pytest_dynworkflow.model.edits import Verification
 from pytest_dynworkflow.model.errors import CutOff, WorkflowError
-from pytest_dynworkflow.model.messages import Assignment, ItemEnd
+from pytest_dynworkflow.model.messages import Aborted, Assignment, ItemEnded, Work, WorkResult
+from pytest_dynworkflow.model.outcome import DONE, ItemOutcome
+from pytest_dynworkflow.model.run import Status
 from pytest_dynworkflow.pytest_plugin import endings
 from pytest_dynworkflow.pytest_plugin.collection import CollectionPlugin
 from pytest_dynworkflow.pytest_plugin.compat import pytest_internals
@@ -22,83 +26,70 @@ from pytest_dynworkflow.workflow.reads import Reads, unwatched
 
 
 class ItemRunner:
-    """A pytest plugin."""
+    """The plugin that runs the controller's work in this process, one item at a time."""
 
     def __init__(
-        self, session: pytest.Session, collection: CollectionPlugin, station: Resources
+        self, session: pytest.Session, collection: CollectionPlugin, resources: Resources
     ) -> None:
+        self.reports: list[pytest.TestReport] = []
+        """pytest's reports on the work that ran last."""
         self._session = session
         self._collection = collection
-        self._station = station
+        self._resources = resources
         self._last: pytest.Item | None = None
-        self._running = False
+        self._interruptible = False
+        # The next three are about the item that runs now.
         self._made: list[tuple[pytest.TestReport, BaseException | None]] = []
-        """For the item that runs now, its subtests' included, each with what was raised."""
-        self.reports: list[pytest.TestReport] = []
-        """Of the job that ran last."""
+        """Its reports, those of subtests included, each with what was raised."""
+        self._ending: endings.Ending = endings.PASSED
+        self._reads = Reads(resources.project.root)
         session.config.pluginmanager.register(self, "dynworkflow-runner")
 
     def interrupt(self, signal: int = 0, frame: types.FrameType | None = None) -> None:
-        """A signal handler: interrupts the item that runs now, once."""
-        if self._running:
-            self._running = False
+        """Interrupt the item that runs now, once. This is a signal handler."""
+        if self._interruptible:
+            self._interruptible = False
             raise KeyboardInterrupt
 
-    def run(self, job: Assignment) -> ItemEnd:
+    def run(self, work: Work) -> WorkResult:
         self.reports = []
-        item = self._collection.item(job.nodeid, job.step, job.id, job.variant)
+        if self._resources.environ is None:
+            self._resources.environ = dict(os.environ)
+        if isinstance(work, Assignment):
+            item = self._collection.item(work.nodeid, work.step, work.id, work.variant)
+        else:
+            item = self._collection.item(work.nodeid, "", None, 0)
         if item is None:
-            return ItemEnd("failed", f"this worker did not collect {job.nodeid}", "error")
+            reason = f"this worker did not collect {work.nodeid}"
+            return ItemEnded(ItemOutcome("failed", reason, "error"))
         if self._last is not None and self._last.parent is not item.parent:
             self._leave_scope(item)
         self._last = item
-        if not job.workflow:
-            os.chdir(self._session.startpath)
-            return self._protocol(item, ItemEnd())
-        context = item.stash[CONTEXT] = ItemContext(self._station, job)
-        end, scope = context.end, self._collection.run_context
-        scope.in_workflow, scope.left_out = True, end.left_out
-        try:
-            # Paths from files() are relative.
-            os.chdir(context.own_bench().copy.path if job.behind else context.root)
-            self._protocol(item, end)
-            if end.status in ("passed", "rejected") and context.violation:
-                endings.note_error(end, context.violation)
-            if not end.start_over and end.status != "not run":
-                context.take_edit()
-        except (WorkflowError, CutOff, OSError) as error:
-            endings.note_error(end, error)
-        finally:
-            scope.in_workflow = False
-            os.chdir(context.root)
-            context.close()
-            del item.stash[CONTEXT]
-            pytest_internals.forget_captured_output(item)
-        return end
+        if isinstance(work, Assignment):
+            return self._run_item(item, work)
+        os.chdir(self._session.startpath)
+        return self._run_protocol(item) or ItemEnded(endings.PASSED)
 
     def close(self) -> None:
         """End the fixtures that outlived the last item. `reports` tells if that failed."""
         self.reports = []
         self._leave_scope(None)
-        self._station.close()
+        self._resources.close()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item) -> bool | None:
-        context = item.stash.get(CONTEXT, None)
-        if context is None:
+        if CONTEXT not in item.stash:
             return None
-        end, self._made = context.end, []
-        with Reads(context.root) as reads:
+        self._made = []
+        with self._reads:
             phases = pytest_internals.run_without_logging(item, nextitem)
         self.reports += phases
         for report, error in self._made:
             is_subtest = all(report is not phase for phase in phases)
             if not (is_subtest and report.skipped) or isinstance(error, endings.NO_FAILURES):
-                endings.note_report(end, report, error)
-        if item.config.getoption("setuponly", False) and end.status == "passed":
-            end.status, end.reason = "skipped", "only its fixtures were set up"
-        end.files = list(dict.fromkeys([*context.own_files, *sorted(reads.files)]))
-        end.whole_project |= reads.anything
+                self._note(endings.ending_of_report(report, error))
+        if item.config.getoption("setuponly", False):
+            self._note(ItemOutcome("skipped", "only its fixtures were set up"))
         self._made = []
         return True
 
@@ -113,7 +104,8 @@ class ItemRunner:
             call.excinfo = call.from_call(lambda: pytest.skip(str(error)), call.when).excinfo
         with unwatched():
             report = yield
-        error = error or (call.excinfo.value if call.excinfo else None)  # unittest's come late
+        if error is None and call.excinfo:  # unittest's errors come late
+            error = call.excinfo.value
         if isinstance(error, WorkflowError) and report.failed:
             report.longrepr = str(error)
         self._made.append((report, error))
@@ -121,26 +113,76 @@ class ItemRunner:
 
     @pytest.hookimpl(tryfirst=True, optionalhook=True)
     def pytest_timeout_set_timer(self, item: pytest.Item) -> bool | None:
-        """pytest-timeout's project-wide limit is for unit tests, and would kill paid calls."""
+        """Turn off pytest-timeout's project-wide limit, which would kill paid calls."""
         if CONTEXT not in item.stash:
             return None
         mark = item.get_closest_marker("timeout")
+        if mark and (mark.args or "timeout" in mark.kwargs):
+            return None
         words = map(str, item.config.invocation_params.args)
-        is_typed = any(word.partition("=")[0] == "--timeout" for word in words)
-        return None if is_typed or (mark and (mark.args or "timeout" in mark.kwargs)) else True
+        if any(word.partition("=")[0] == "--timeout" for word in words):
+            return None
+        return True
 
-    def _protocol(self, item: pytest.Item, end: ItemEnd) -> ItemEnd:
+    def _run_item(self, item: pytest.Item, assignment: Assignment) -> WorkResult:
+        context = item.stash[CONTEXT] = ItemContext(self._resources, assignment)
+        run_context = self._collection.run_context
+        run_context.in_workflow = True
+        run_context.left_out = {}
+        self._ending = endings.PASSED
+        self._reads = Reads(context.root)
+        edit = None
+        verification = Verification()
         try:
-            self._running = True
+            # Paths from files() are relative.
+            os.chdir(context.open_workspace().copy.path if assignment.needs_copy else context.root)
+            if aborted := self._run_protocol(item):
+                return aborted
+            workspace = context.workspace
+            if workspace and workspace.violation and self._status in DONE:
+                self._note(endings.ending_of_error(workspace.violation))
+            if workspace and self._status not in (None, "not run"):
+                context.report_escapes()
+                edit, verification = workspace.final_edit(item_failed=self._status == "failed")
+        except (WorkflowError, CutOff, OSError) as error:
+            self._note(endings.ending_of_error(error))
+        finally:
+            run_context.in_workflow = False
+            os.chdir(context.root)
+            context.close()
+            del item.stash[CONTEXT]
+            pytest_internals.forget_captured_output(item)
+        if not isinstance(self._ending, ItemOutcome):
+            return self._ending
+        return ItemEnded(
+            replace(self._ending, results=context.results, edit=edit, ends_loop=context.ends_loop),
+            verification,
+            files=list(dict.fromkeys([*context.own_files, *sorted(self._reads.files)])),
+            whole_project=context.saw_whole_project or self._reads.anything,
+            left_out=run_context.left_out,
+        )
+
+    @property
+    def _status(self) -> Status | None:
+        """The item's status so far, or None if it is to restart or ends the run."""
+        return self._ending.status if isinstance(self._ending, ItemOutcome) else None
+
+    def _note(self, ending: endings.Ending) -> None:
+        self._ending = endings.combined(self._ending, ending)
+
+    def _run_protocol(self, item: pytest.Item) -> Aborted | None:
+        """Run pytest's three phases. Returns what interrupted them, if anything did."""
+        try:
+            self._interruptible = True
             # With its parent as the next item, module and session fixtures live on.
             item.config.hook.pytest_runtest_protocol(item=item, nextitem=item.parent)
-            self._running = False
+            self._interruptible = False
         except (KeyboardInterrupt, pytest.exit.Exception) as error:
-            self._running = False
+            self._interruptible = False
             self.reports = []
             self._leave_scope(None)
-            end.status, end.stop, end.reason = "not run", "interrupt", str(error) or "interrupted"
-        return end
+            return Aborted("interrupt", str(error) or "interrupted")
+        return None
 
     def _leave_scope(self, following: pytest.Item | None) -> None:
         if self._last is None:

@@ -28,9 +28,9 @@ def selection_for(
     survivors: set[str],
     run: Run,
 ) -> Selection:
-    """`survivors` are the node ids that pytest and its plugins left in the collection.
+    """Return the workflow's selection, and name it in `run` if it is sure to leave something out.
 
-    `run` is marked as a selection once something is left out: a filter in addopts may never do so.
+    `survivors` are the node ids that pytest and its plugins left in the collection.
     """
     option = config.option
     prefixes = tuple(option.deselect or ())
@@ -40,10 +40,10 @@ def selection_for(
     description = _description(config, nodeids, dropped, narrowing)
     run.selection = description if nodeids or dropped else shlex.join(narrowing)
     run.changed_only = collected.changed_only
-    selection = Selection(shard=settings.shard)
+    selection = Selection(description=description, shard=settings.shard)
     deselects = any(prefix.startswith(collected.module.nodeid) for prefix in prefixes)
     # Only the names of items that are made at run time can still matter.
-    may_drop = (option.keyword or deselects) and any(stage.grows for stage in graph.stages)
+    may_drop = (option.keyword or deselects) and any(step.grows for step in graph.steps)
     if not (nodeids or dropped or may_drop):
         return selection
     nodeids = [nodeid.removesuffix(f"[{PLACEHOLDER}]") for nodeid in nodeids]
@@ -53,9 +53,9 @@ def selection_for(
 
     @functools.cache
     def passes(node: ItemNode) -> bool:
-        if not node.stage.grows:
+        if not node.step.grows:
             return node.record.nodeid in survivors
-        definition = collected.definitions[node.stage.name]
+        definition = collected.definitions[node.step.name]
         if not expression:
             return definition.items[node.variant].nodeid in survivors
         return passes_filters(definition.made_later(node.id, node.variant))
@@ -64,38 +64,36 @@ def selection_for(
         return passes(node) and (not nodeids or any(_covers(n, node.record.name) for n in nodeids))
 
     def excludes(node: ItemNode) -> bool:
-        excluded = node.record.nodeid.startswith(prefixes) or (leaves_out and not passes(node))
-        if excluded:
-            run.selection = description
-        return excluded
+        return node.record.nodeid.startswith(prefixes) or (leaves_out and not passes(node))
 
-    selection.matches, selection.excludes = matches, excludes
+    selection.matches = matches
+    selection.excludes = excludes
     if nodeids:
         for nodeid in nodeids:
             _seek(selection, graph, collected, nodeid)
     elif not leaves_out:
         definitions = collected.definitions.values()
         matched = {d.name for d in definitions if any(i.nodeid in survivors for i in d.items)}
-        for stage in graph.stages:
-            if stage.name in matched:
-                selection.needed_steps |= {earlier.name for earlier in stage.upstream} - matched
-            elif stage.kind == "rounds":
-                _seek_rounds(selection, stage, collected.definitions[stage.name], passes_filters)
+        for step in graph.steps:
+            if step.name in matched:
+                selection.needed_steps |= {earlier.name for earlier in step.upstream} - matched
+            elif step.kind == "rounds":
+                _seek_rounds(selection, step, collected.definitions[step.name], passes_filters)
     return selection
 
 
 def _seek_rounds(
     selection: Selection,
-    stage: StepNode,
+    step: StepNode,
     definition: StepDefinition,
     passes: Callable[[pytest.Item], bool],
 ) -> None:
-    """A round that matches exists only after those before it."""
-    for variant in range(len(stage.variants)):
-        items = [definition.made_later(str(n), variant) for n in range(1, stage.rounds + 1)]
+    """Note the rounds up to the last one that matches, since each needs those before it."""
+    for variant in range(len(step.variants)):
+        items = [definition.made_later(str(n), variant) for n in range(1, step.rounds + 1)]
         last = max((n for n, item in enumerate(items, 1) if passes(item)), default=0)
         selection.needed_items.update(item.name for item in items[:last])
-        selection.needed_steps.update(earlier.name for earlier in stage.upstream if last)
+        selection.needed_steps.update(earlier.name for earlier in step.upstream if last)
 
 
 def _covers(nodeid: str, name: str) -> bool:
@@ -103,14 +101,15 @@ def _covers(nodeid: str, name: str) -> bool:
 
 
 def _seek(selection: Selection, graph: Graph, collected: CollectedFile, nodeid: str) -> None:
-    step = nodeid.partition("[")[0]
-    stage = next((stage for stage in graph.stages if stage.name == step), None)
-    if stage is not None and stage.grows and step != nodeid:
-        selection.sought[nodeid] = stage
-    elif stage is not None and (step == nodeid or nodeid in graph.records):
-        selection.needed_steps |= {earlier.name for earlier in stage.upstream}
+    """Note what must run so that the item with this node id is reached."""
+    name = nodeid.partition("[")[0]
+    step = next((step for step in graph.steps if step.name == name), None)
+    if step is not None and step.grows and name != nodeid:
+        selection.sought[nodeid] = step
+    elif step is not None and (name == nodeid or nodeid in graph.records):
+        selection.needed_steps |= {earlier.name for earlier in step.upstream}
     elif not any(_covers(nodeid, name) for name in graph.records):
-        steps = ", ".join(stage.name for stage in graph.stages)
+        steps = ", ".join(step.name for step in graph.steps)
         raise SetupError(
             f"not found: {collected.name}::{nodeid}. Its steps are {steps}; "
             "--collect-only -q lists the items."
@@ -118,19 +117,29 @@ def _seek(selection: Selection, graph: Graph, collected: CollectedFile, nodeid: 
 
 
 def _narrowing(config: pytest.Config, settings: Settings) -> list[str]:
-    """The options that always make a run a selection."""
-    words = ["--lf"] if settings.last_failed else []
-    words += ["--wf-since", config.option.wf_since] if config.option.wf_since else []
-    return words + (["--wf-shard", config.option.wf_shard] if settings.shard else [])
+    """Return the options that always make a run a selection."""
+    words = []
+    if settings.last_failed:
+        words.append("--lf")
+    if config.option.wf_since:
+        words += "--wf-since", config.option.wf_since
+    if settings.shard:
+        words += "--wf-shard", config.option.wf_shard
+    return words
 
 
 def _description(
     config: pytest.Config, nodeids: list[str], dropped: bool, narrowing: list[str]
 ) -> str:
     option = config.option
-    words = [*nodeids]
-    words += ["-k", option.keyword] if option.keyword else []
-    words += ["-m", option.markexpr] if option.markexpr else []
-    words += [word for prefix in option.deselect or () for word in ("--deselect", prefix)]
-    by_plugin = " (narrowed by a plugin)" if dropped and not words else ""
-    return f"{shlex.join([*words, *narrowing])}{by_plugin}".strip()
+    filters = list(nodeids)
+    if option.keyword:
+        filters += "-k", option.keyword
+    if option.markexpr:
+        filters += "-m", option.markexpr
+    for prefix in option.deselect or ():
+        filters += "--deselect", prefix
+    description = shlex.join([*filters, *narrowing])
+    if dropped and not filters:
+        description += " (narrowed by a plugin)"
+    return description.strip()

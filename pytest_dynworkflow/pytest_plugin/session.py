@@ -5,7 +5,6 @@ from __future__ import annotations
 import gc
 import os
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from typing import Any
@@ -13,6 +12,7 @@ from typing import Any
 import pytest
 
 from pytest_dynworkflow.agents.roster import Roster
+from pytest_dynworkflow.engine.clock import Clock
 from pytest_dynworkflow.engine.provenance import Provenance
 from pytest_dynworkflow.engine.scheduler import Scheduler
 from pytest_dynworkflow.fixtures.context import Resources
@@ -20,7 +20,7 @@ from pytest_dynworkflow.model.errors import SetupError, WorkflowError
 from pytest_dynworkflow.model.run import CallRecord, ItemRecord
 from pytest_dynworkflow.model.secrets import Mask, secret_variables
 from pytest_dynworkflow.processes.guard import inside_workflow, stop_guard
-from pytest_dynworkflow.project.hiding import hide_journal
+from pytest_dynworkflow.project.outputs import hide_journal
 from pytest_dynworkflow.pytest_plugin import options
 from pytest_dynworkflow.pytest_plugin.assembly import assemble
 from pytest_dynworkflow.pytest_plugin.collection import CollectionPlugin
@@ -44,7 +44,7 @@ _TICK_SECONDS = 0.25
 
 
 class WorkflowSession:
-    """A pytest plugin. Making it checks all that can be checked before the first item."""
+    """The plugin that runs the workflows. Making it checks all that can be checked first."""
 
     def __init__(
         self,
@@ -74,14 +74,16 @@ class WorkflowSession:
             items[:] = [*real, *self._ordinary]
         forks = settings.workers and not settings.plan
         self._why_not_fork = why_not_fork(config) if forks else ""
-        self._engine: Scheduler | None = None
+        self._scheduler: Scheduler | None = None
         runs = [workflow.run for workflow in self._workflows]
         self._provenance = Provenance(self._project, self._roster, runs)
 
     def pytest_report_collectionfinish(self) -> list[str]:
         runs = [workflow.run for workflow in self._workflows]
+        if self._config.option.collectonly:
+            return []
         lines = header_lines(self._config, self._settings, runs, self._why_not_fork)
-        return [] if self._config.option.collectonly else [self._mask(line) for line in lines]
+        return [self._mask(line) for line in lines]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
@@ -97,13 +99,13 @@ class WorkflowSession:
                     "workflow starts inside one. Do the task directly."
                 )
             self._signals.take_over()
-            engine = self._run(session)
+            scheduler = self._run(session)
         except WorkflowError as error:
             raise pytest.UsageError(self._mask(str(error))) from None
         except OSError as error:
             raise pytest.UsageError(f"the run cannot go on: {error}") from None
-        if engine.cut_off:
-            raise session.Interrupted(self._mask(engine.cut_off))
+        if scheduler.cut_off:
+            raise session.Interrupted(self._mask(scheduler.cut_off))
         if session.shouldfail:
             raise session.Failed(session.shouldfail)
         return True
@@ -112,30 +114,23 @@ class WorkflowSession:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and self._may_be_idle():
             session.exitstatus = pytest.ExitCode.OK
-        engine = self._engine
-        for flow in engine.flows if engine else ():
-            assert engine is not None
-            run = flow.run
-            run.ended, run.exit_code = time.time(), int(session.exitstatus)
-            run.stopped = str(engine.error or engine.cut_off or engine.halted)
-            run.items = {record.name: record for record in flow.graph.in_order()}
-            for record in run.items.values():
-                if record.status in ("pending", "running"):
-                    record.status, record.reason = "not run", run.stopped or "pytest ended early"
-            statuses = {record.status for record in run.items.values()}
-            if run.selection == "--lf" and "deselected" not in statuses:
-                run.selection = ""  # every item ran, or has an earlier outcome that still holds
-            flow.folder.finish()
-            self._config.hook.pytest_dynworkflow_finished(run=run, folder=flow.folder.path)
+        scheduler = self._scheduler
+        if scheduler is None:
+            return
+        stopped = str(scheduler.error or scheduler.cut_off or scheduler.halted or "")
+        for job in scheduler.jobs:
+            job.finish(int(session.exitstatus), stopped)
+            self._config.hook.pytest_dynworkflow_finished(run=job.run, folder=job.folder.path)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_unconfigure(self) -> None:
-        """pytest now collects all garbage, to flush out warnings about the last test."""
+        """Spare pytest its last collection of garbage, which only serves warnings about tests."""
         if not self._ordinary:
             gc.freeze()
 
     def _run(self, session: pytest.Session) -> Scheduler:
-        config, settings = self._config, self._settings
+        config = self._config
+        settings = self._settings
         with ExitStack() as stack:
             stack.callback(stop_guard)
             launcher, inbox = self._launcher(session)
@@ -143,39 +138,46 @@ class WorkflowSession:
             if launcher is not None:
                 stack.callback(launcher.close)
             self._prepare_cache()
-            engine = Scheduler(
-                settings, self._project, self._workflows, self._mask, self._on_call, inbox.post
+            scheduler = Scheduler(
+                settings,
+                self._project,
+                self._workflows,
+                self._mask,
+                self._on_call,
+                inbox.post,
+                Clock(),
             )
-            stack.callback(engine.close)
-            self._warn(engine.journal.notices)
-            runs, folders = [f.run for f in engine.flows], [f.folder for f in engine.flows]
+            stack.callback(scheduler.close)
+            self._warn(scheduler.journal.notices)
+            runs = [job.run for job in scheduler.jobs]
+            folders = [job.folder for job in scheduler.jobs]
             view = TerminalView(config, runs, folders, self._mask)
             config.pluginmanager.register(view, "dynworkflow-terminal")
             stack.callback(view.stop)
-            self._engine = engine
+            self._scheduler = scheduler
             reporter = Reporter(session, self._collection, self._mask)
-            engine.start(item.nodeid for item in self._ordinary)
+            scheduler.start(item.nodeid for item in self._ordinary)
             remote = any(map(is_remote, config.getoption("tx", [])))
             checkout = Checkout(self._project) if remote else None
-            self._watch(stack, engine, view)
+            self._watch(stack, scheduler, view)
             stack.callback(self._provenance.close)
             self._provenance.start()
             chores = stack.enter_context(ThreadPoolExecutor(1, "dynworkflow-history"))
             for folder in folders:
                 chores.submit(unwatched()(folder.prune_history))
-            loop = Loop(session, engine, reporter, inbox, self._signals)
+            loop = Loop(session, scheduler, reporter, inbox, self._signals)
             if launcher is None:
-                station = Resources(self._project, self._roster, LocalChannel(engine, inbox))
-                loop.run_here(ItemRunner(session, self._collection, station))
+                resources = Resources(self._project, self._roster, LocalChannel(scheduler, inbox))
+                loop.run_here(ItemRunner(session, self._collection, resources))
             else:
-                loop.run_with(WorkerPool(config, engine, reporter, launcher, checkout))
-        if engine.error:
-            raise engine.error
-        for flow in engine.flows:
-            for name in () if engine.halted or engine.cut_off else flow.selection.sought:
-                if name not in flow.graph.records and not session.testsfailed:
+                loop.run_with(WorkerPool(config, scheduler, reporter, launcher, checkout))
+        if scheduler.error:
+            raise scheduler.error
+        if not (scheduler.halted or scheduler.cut_off or session.testsfailed):
+            for job in scheduler.jobs:
+                for name in job.selection.sought.keys() - job.graph.records.keys():
                     raise SetupError(f"not found: the steps before it no longer make {name}")
-        return engine
+        return scheduler
 
     def _launcher(self, session: pytest.Session) -> tuple[Launcher | None, Inbox]:
         if not self._settings.workers:
@@ -198,19 +200,21 @@ class WorkflowSession:
 
     def _warn(self, notices: list[str]) -> None:
         terminal: Any = self._config.pluginmanager.get_plugin("terminalreporter")
-        for notice in notices if terminal else ():
+        if terminal is None:
+            return
+        for notice in notices:
             terminal.write_line(notice, yellow=True)
 
-    def _watch(self, stack: ExitStack, engine: Scheduler, view: TerminalView) -> None:
+    def _watch(self, stack: ExitStack, scheduler: Scheduler, view: TerminalView) -> None:
         """Keep the terminal and the run folder current."""
         ended = threading.Event()
 
         def tick() -> None:
             while not ended.wait(_TICK_SECONDS):
                 view.tick()
-                with engine.desk.lock:
-                    for flow in engine.flows:
-                        flow.folder.heartbeat()
+                with scheduler.handler.lock:
+                    for job in scheduler.jobs:
+                        job.folder.heartbeat()
 
         thread = threading.Thread(target=tick, name="dynworkflow-watch", daemon=True)
         thread.start()
@@ -227,16 +231,18 @@ class WorkflowSession:
     def _ordinary_tests(
         self, items: list[pytest.Item], ours: set[pytest.Item]
     ) -> list[pytest.Item]:
+        """Return the tests that share the run with the workflows, after --lf has had its say."""
         tests = [item for item in items if item not in ours]
-        failed = (
-            pytest_internals.last_failed_ids(self._config) if self._settings.last_failed else ()
-        )
-        if failed:
-            self._config.hook.pytest_deselected(items=[t for t in tests if t.nodeid not in failed])
-        return [test for test in tests if not failed or test.nodeid in failed]
+        if not self._settings.last_failed:
+            return tests
+        failed = pytest_internals.last_failed_ids(self._config)
+        if not failed:
+            return tests
+        self._config.hook.pytest_deselected(items=[t for t in tests if t.nodeid not in failed])
+        return [test for test in tests if test.nodeid in failed]
 
     def _may_be_idle(self) -> bool:
-        """Whether running no item is a result, and not a selection that matched nothing."""
+        """Return whether running no item is a result, and not a selection that matched nothing."""
         settings = self._settings
         unchanged = any(collected.changed_only for collected in self._collection.workflows)
         return settings.plan or settings.last_failed or settings.shard is not None or unchanged

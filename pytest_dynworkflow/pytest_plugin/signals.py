@@ -16,12 +16,15 @@ _REASONS: dict[int, str] = {
 
 
 class Signals:
-    """While a run is set up or its reports are written, one signal waits. A second does not."""
+    """Handles Ctrl-C and SIGTERM for a run.
+
+    While the run is set up or its reports are written, one signal waits. A second does not.
+    """
 
     def __init__(self) -> None:
         self._before: dict[int, Any] = {}
         self._listener: Callable[[str], None] | None = None
-        self._waiting = ""
+        self._waiting: str | None = None
 
     def take_over(self) -> None:
         if threading.current_thread() is threading.main_thread():
@@ -32,10 +35,11 @@ class Signals:
             signal.signal(number, handler)
 
     @contextmanager
-    def sent_to(self, listener: Callable[[str], None]) -> Iterator[str]:
+    def sent_to(self, listener: Callable[[str], None]) -> Iterator[str | None]:
         """The listener runs inside the handler. Yields the reason of a signal that has waited."""
         self._listener = listener
-        waited, self._waiting = self._waiting, ""
+        waited = self._waiting
+        self._waiting = None
         try:
             yield waited
         finally:

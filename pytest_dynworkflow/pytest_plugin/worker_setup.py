@@ -64,7 +64,7 @@ class XdistWorker:
             agents_file = options.agents_file(config)
             roster = Roster.load(project.root, agents_file, options.agent_override(config))
             if remote:
-                hello.checkout = project.digest()
+                hello.checkout = project.snapshot().ids
         except WorkflowError as error:
             self._errors.append(str(error))
         if self._errors:

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 from pytest_dynworkflow.model.edits import LANDED
-from pytest_dynworkflow.project.hiding import hide_from_git
+from pytest_dynworkflow.project.outputs import hide_from_git
 
 HISTORY = ".history"
 KEPT_RUNS = 10

@@ -35,7 +35,7 @@ _WORKER_ALLOCATIONS_PER_COLLECTION = 2000
 
 
 class _Lines:
-    """Lines of text over a socket."""
+    """A connection that carries lines of text over a socket."""
 
     def __init__(self, connection: socket.socket) -> None:
         self.connection = connection
@@ -67,6 +67,8 @@ class _Lines:
 
 
 class _ForkHandle:
+    """The controller's end of a forked worker."""
+
     remote = False
 
     def __init__(self, id: str, connection: socket.socket, control: socket.socket) -> None:
@@ -122,30 +124,31 @@ class ForkLauncher:
         self.room -= 1
         try:
             ours, theirs = socket.socketpair()
-            link = _ForkHandle(f"gw{next(self._numbers)}", ours, self._control)
+            handle = _ForkHandle(f"gw{next(self._numbers)}", ours, self._control)
             with theirs:
-                socket.send_fds(self._control, [link.id.encode()], [theirs.fileno()])
+                socket.send_fds(self._control, [handle.id.encode()], [theirs.fileno()])
         except OSError as error:
             raise SetupError(f"a worker could not be started: {error.strerror}") from None
 
         def read() -> None:
             try:
-                lines = link.lines.read()
+                lines = handle.lines.read()
             except EOFError:
                 self.inbox.unwatch(ours)
                 ours.close()
-                end_owned(link.id)
-                on_end(link)
-                self.room += link not in self._retired
+                end_owned(handle.id)
+                on_end(handle)
+                if handle not in self._retired:
+                    self.room += 1
             else:
                 for line in lines:
-                    on_text(link, line)
+                    on_text(handle, line)
 
         self.inbox.watch(ours, read)
-        return link
+        return handle
 
-    def retire(self, link: WorkerHandle) -> None:
-        self._retired.add(link)
+    def retire(self, handle: WorkerHandle) -> None:
+        self._retired.add(handle)
 
     def close(self) -> None:
         self._control.close()
@@ -190,11 +193,11 @@ class ForkLauncher:
 
 
 def _ignore(number: int, frame: types.FrameType | None) -> None:
-    """Unlike SIG_IGN, a handler is not passed on to the programs that a worker starts."""
+    """Do nothing. Unlike SIG_IGN, this is not passed on to the programs that a worker starts."""
 
 
 def _exit_after(life: Callable[[], None]) -> NoReturn:
-    """A copy must never return into the controller's code, or run its exit handlers."""
+    """Run `life` and exit. A copy must never return into the controller's code or exit handlers."""
     try:
         life()
     except BaseException:

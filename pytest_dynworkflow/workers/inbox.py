@@ -10,6 +10,8 @@ from contextlib import suppress
 
 
 class Inbox:
+    """Lets the main thread wait for sockets and for callbacks from other threads at once."""
+
     def __init__(self) -> None:
         self._callbacks: deque[Callable[[], None]] = deque()
         self._selector = selectors.DefaultSelector()

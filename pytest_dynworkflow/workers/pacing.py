@@ -13,6 +13,8 @@ _YOUNG_SECONDS = 0.01
 
 
 class Pacing:
+    """Counts the local workers whose item has only just started."""
+
     def __init__(self) -> None:
         self._most = (os.cpu_count() or 1) + 1
         self._young: dict[str, float] = {}
@@ -25,11 +27,8 @@ class Pacing:
     def ended(self, worker: str) -> None:
         self._young.pop(worker, None)
 
-    def wait(self) -> float:
-        """Seconds until another may start, unless one ends sooner."""
-        while len(self._young) >= self._most:
-            worker, until = next(iter(self._young.items()))
-            if (left := until - time.monotonic()) > 0:
-                return left
-            del self._young[worker]
-        return 0.0
+    def seconds_to_wait(self) -> float:
+        """Return how long until another item may start, unless one ends sooner."""
+        if len(self._young) < self._most:
+            return 0.0
+        return max(0.0, list(self._young.values())[-self._most] - time.monotonic())

@@ -10,11 +10,12 @@ from typing import Any, Protocol
 
 import pytest
 
-from pytest_dynworkflow.engine.job import Task
 from pytest_dynworkflow.engine.scheduler import Scheduler
-from pytest_dynworkflow.model import wire
+from pytest_dynworkflow.engine.task import Task
+from pytest_dynworkflow.model import messages, wire
 from pytest_dynworkflow.model.errors import CutOff, SetupError, WorkflowError
-from pytest_dynworkflow.model.messages import Done, Hello, ItemEnd, Message, OpenCall, Recall
+from pytest_dynworkflow.model.outcome import ItemOutcome
+from pytest_dynworkflow.project.snapshot import Snapshot
 from pytest_dynworkflow.workers.checkout import Checkout
 from pytest_dynworkflow.workers.pacing import Pacing
 from pytest_dynworkflow.workers.report_transport import unpack
@@ -22,7 +23,7 @@ from pytest_dynworkflow.workers.worker import ERRORS, UNASKED
 
 
 class WorkerHandle(Protocol):
-    """One worker process. Its text and its end reach the `WorkerPool` on the main thread."""
+    """The controller's end of one worker. What it sends reaches the pool on the main thread."""
 
     id: str
     remote: bool
@@ -30,12 +31,14 @@ class WorkerHandle(Protocol):
     """What pytest's reporters expect as `report.node`."""
 
     def send(self, text: str) -> None:
-        """From any thread. To a worker that is gone, it does nothing."""
+        """Send from any thread. To a worker that is gone, it does nothing."""
 
     def interrupt(self) -> None: ...
 
 
 class Launcher(Protocol):
+    """What starts workers: by forking, or through xdist."""
+
     @property
     def room(self) -> int:
         """How many more workers may be started now."""
@@ -43,9 +46,9 @@ class Launcher(Protocol):
     def start(
         self, on_text: Callable[[WorkerHandle, str], None], on_end: Callable[[WorkerHandle], None]
     ) -> WorkerHandle:
-        """Raises SetupError if that worker cannot be had, and never tries it again."""
+        """Start a worker. Raises SetupError if it cannot be had, and never tries it again."""
 
-    def retire(self, link: WorkerHandle) -> None:
+    def retire(self, handle: WorkerHandle) -> None:
         """Start no other worker in this one's place."""
 
     def close(self) -> None:
@@ -64,6 +67,8 @@ class ReportReceiver(Protocol):
 
 @dataclass
 class _WorkerState:
+    """What the pool knows about one worker."""
+
     greeted: bool = False
     dismissed: bool = False
     task: Task | None = None
@@ -75,13 +80,13 @@ class WorkerPool:
     def __init__(
         self,
         config: pytest.Config,
-        engine: Scheduler,
+        scheduler: Scheduler,
         reporter: ReportReceiver,
         launcher: Launcher,
         checkout: Checkout | None,
     ) -> None:
         self._config = config
-        self._engine = engine
+        self._scheduler = scheduler
         self._reporter = reporter
         self._launcher = launcher
         self._checkout = checkout
@@ -97,156 +102,173 @@ class WorkerPool:
         return bool(self._workers)
 
     def dispatch(self) -> None:
-        engine = self._engine
-        while engine.ready and self._idle and not self._pacing.wait():
-            link = self._idle.pop()
-            self._count_in(link)
-            task, job = engine.next_job(link.id, remote=link.remote)
-            self._workers[link].task = task
-            link.send(wire.encode([UNASKED, job, ""]))
+        """Hand ready tasks to idle workers, and start one more worker if tasks are left over."""
+        scheduler = self._scheduler
+        while scheduler.ready and self._idle and not self._pacing.seconds_to_wait():
+            handle = self._idle.pop()
+            self._count_in(handle)
+            task, work = scheduler.start_next(handle.id, remote=handle.remote)
+            self._workers[handle].task = task
+            handle.send(wire.encode([UNASKED, work, None]))
             self._reporter.started(task)
-        if self._wants_workers and not self._idle and not self._pacing.wait():
+        if self._wants_workers and not self._idle and not self._pacing.seconds_to_wait():
             try:
-                link = self._launcher.start(self._on_text, self._on_end)
+                handle = self._launcher.start(self._on_text, self._on_end)
             except SetupError as error:
                 self._note_trouble(str(error))
             else:
-                self._workers[link] = _WorkerState()
+                self._workers[handle] = _WorkerState()
                 self._starting += 1
-                self._count_in(link)
-        if engine.ready and not self._workers and not self._launcher.room:
-            engine.fail(SetupError(f"no worker is left: {self._trouble}"))
+                self._count_in(handle)
+        if scheduler.ready and not self._workers and not self._launcher.room:
+            scheduler.fail(SetupError(f"no worker is left: {self._trouble}"))
 
     @property
     def next_dispatch(self) -> float | None:
         """Seconds until `dispatch` has more to do. None if only a message can bring that about."""
-        waits = self._wants_workers or (self._engine.ready and self._idle)
-        return self._pacing.wait() if waits else None
+        if self._wants_workers or (self._scheduler.ready and self._idle):
+            return self._pacing.seconds_to_wait()
+        return None
 
     @property
     def _wants_workers(self) -> bool:
-        return self._engine.ready > self._starting and self._launcher.room > 0
+        return self._scheduler.ready > self._starting and self._launcher.room > 0
 
     def interrupt(self) -> None:
-        for link, worker in self._workers.items():
+        for handle, worker in self._workers.items():
             if worker.task is not None:
-                link.interrupt()
+                handle.interrupt()
 
     def dismiss(self) -> None:
-        for link in self._workers:
-            self._dismiss(link)
+        """Tell every worker to end."""
+        for handle in self._workers:
+            self._dismiss(handle)
 
     def abandon(self) -> None:
         """Give up on the workers that are left."""
-        for link in list(self._workers):
-            self._on_end(link)
+        for handle in list(self._workers):
+            self._on_end(handle)
 
-    def _count_in(self, link: WorkerHandle) -> None:
-        if not link.remote:
-            self._pacing.started(link.id)
+    def _count_in(self, handle: WorkerHandle) -> None:
+        if not handle.remote:
+            self._pacing.started(handle.id)
 
-    def _dismiss(self, link: WorkerHandle) -> None:
-        if not self._workers[link].dismissed:
-            self._workers[link].dismissed = True
-            link.send(wire.encode([UNASKED, None, ""]))
+    def _dismiss(self, handle: WorkerHandle) -> None:
+        if not self._workers[handle].dismissed:
+            self._workers[handle].dismissed = True
+            handle.send(wire.encode([UNASKED, None, None]))
 
     def _note_trouble(self, text: str) -> None:
         self._trouble = text
-        self._engine.desk.notice(text)
+        self._scheduler.handler.notice(text)
 
-    def _on_text(self, link: WorkerHandle, text: str) -> None:
-        worker = self._workers.get(link)
+    def _on_text(self, handle: WorkerHandle, text: str) -> None:
+        worker = self._workers.get(handle)
         if worker is None:
             return
         try:
             number, message = wire.decode(text)
         except ValueError:  # it was interrupted in the middle of a message
-            self._on_end(link)
+            self._on_end(handle)
             return
-        if isinstance(message, Done):
-            self._on_done(link, worker, message)
-        elif isinstance(message, Hello):
-            self._on_hello(link, worker, message)
-        else:
-            self._on_message(link, number, message)
+        match message:
+            case messages.WorkDone():
+                self._on_done(handle, worker, message)
+            case messages.Hello() | messages.Unusable():
+                self._on_greeting(handle, worker, message)
+            case messages.Goodbye():
+                self._reporter.hold(None, unpack(self._config, message.reports, handle.node))
+            case _:
+                self._on_message(handle, number, message)
 
-    def _on_hello(self, link: WorkerHandle, worker: _WorkerState, hello: Hello) -> None:
+    def _on_greeting(
+        self,
+        handle: WorkerHandle,
+        worker: _WorkerState,
+        greeting: messages.Hello | messages.Unusable,
+    ) -> None:
         worker.greeted = True
-        self._pacing.ended(link.id)
+        self._pacing.ended(handle.id)
         self._starting -= 1
-        problem = hello.error
-        if self._checkout is not None and hello.checkout is not None:
-            problem = self._checkout.difference(hello.checkout)
+        problem = None
+        if isinstance(greeting, messages.Unusable):
+            problem = greeting.reason
+        elif self._checkout is not None and greeting.checkout is not None:
+            problem = self._checkout.difference(Snapshot(greeting.checkout))
         if problem:
-            self._note_trouble(f"worker {link.id} was not used: {problem}")
-            self._launcher.retire(link)
-            self._dismiss(link)
+            self._note_trouble(f"worker {handle.id} was not used: {problem}")
+            self._launcher.retire(handle)
+            self._dismiss(handle)
         elif not worker.dismissed:
-            self._idle.append(link)
+            self._idle.append(handle)
 
-    def _on_done(self, link: WorkerHandle, worker: _WorkerState, done: Done) -> None:
-        task, worker.task = worker.task, None
-        self._pacing.ended(link.id)
-        self._reporter.hold(task, unpack(self._config, done.reports, link.node))
-        if task is not None:
-            self._idle.append(link)
-            self._engine.job_ended(task, done.end)
+    def _on_done(self, handle: WorkerHandle, worker: _WorkerState, done: messages.WorkDone) -> None:
+        task = worker.task
+        assert task is not None
+        worker.task = None
+        self._pacing.ended(handle.id)
+        self._reporter.hold(task, unpack(self._config, done.reports, handle.node))
+        self._idle.append(handle)
+        self._scheduler.task_ended(task, done.result)
 
-    def _on_message(self, link: WorkerHandle, number: int, message: Message) -> None:
-        if self._checkout is not None and link.remote and isinstance(message, OpenCall | Recall):
+    def _on_message(self, handle: WorkerHandle, number: int, message: messages.Message) -> None:
+        if self._checkout is not None and handle.remote and isinstance(message, messages.OpenCall):
             # Whatever its clock says, it sees the project as it was when checkouts were compared.
-            message.watch = replace(message.watch, since=self._checkout.taken)
+            message.inputs = replace(message.inputs, copied_at=self._checkout.taken)
         try:
-            reply = self._engine.desk.handle(message)
+            reply = self._scheduler.handler.handle(message)
         except (WorkflowError, CutOff) as error:
             if number != UNASKED:
-                _send_error(link, number, error)
+                _send_error(handle, number, error)
             elif isinstance(error, WorkflowError):
-                self._engine.fail(error)
+                self._scheduler.fail(error)
             return
         if isinstance(reply, Future):
-            reply.add_done_callback(functools.partial(_send_result, link, number))
+            reply.add_done_callback(functools.partial(_send_result, handle, number))
         elif number != UNASKED:
-            link.send(wire.encode([number, reply, ""]))
+            handle.send(wire.encode([number, reply, None]))
 
-    def _on_end(self, link: WorkerHandle) -> None:
-        worker = self._workers.pop(link, None)
+    def _on_end(self, handle: WorkerHandle) -> None:
+        worker = self._workers.pop(handle, None)
         if worker is None:
             return
-        engine, task = self._engine, worker.task
-        if link in self._idle:
-            self._idle.remove(link)
+        if handle in self._idle:
+            self._idle.remove(handle)
         if not worker.greeted:
             self._starting -= 1
-            self._launcher.retire(link)
+            self._launcher.retire(handle)
             if not worker.dismissed:
-                self._note_trouble(f"worker {link.id} ended before it was ready")
-        if task is None:
-            return
+                self._note_trouble(f"worker {handle.id} ended before it was ready")
+        if worker.task is not None:
+            self._on_crash(handle, worker.task)
+
+    def _on_crash(self, handle: WorkerHandle, task: Task) -> None:
+        scheduler = self._scheduler
         self._crashes += 1
         limit = self._config.getoption("maxworkerrestart")
         if limit is not None and self._crashes > int(limit):
-            self._launcher.retire(link)
-        if engine.stopping:
-            engine.job_ended(task, ItemEnd("not run", engine.halted))
-        elif link.remote and not task.lost:
-            task.lost = True
-            self._note_trouble(f"worker {link.id} was lost; its item went to another")
-            engine.desk.release(task)
-            engine.run_again(task)
+            self._launcher.retire(handle)
+        if scheduler.interrupted:
+            outcome = ItemOutcome("not run", scheduler.halted or "")
+        elif handle.remote and not task.lost_a_worker:
+            task.lost_a_worker = True
+            self._note_trouble(f"worker {handle.id} was lost; its item went to another")
+            scheduler.run_again(task)
+            return
         else:
-            reason = f"worker {link.id} crashed while running {task.nodeid}"
-            self._reporter.crashed(task, reason, link.node)
-            engine.job_ended(task, ItemEnd("failed", reason, "crash"))
+            reason = f"worker {handle.id} crashed while running {task.nodeid}"
+            self._reporter.crashed(task, reason, handle.node)
+            outcome = ItemOutcome("failed", reason, "crash")
+        scheduler.task_ended(task, messages.ItemEnded(outcome))
 
 
-def _send_result(link: WorkerHandle, number: int, future: Future[Any]) -> None:
+def _send_result(handle: WorkerHandle, number: int, future: Future[Any]) -> None:
     if error := future.exception():
-        _send_error(link, number, error)
+        _send_error(handle, number, error)
     else:
-        link.send(wire.encode([number, future.result(), ""]))
+        handle.send(wire.encode([number, future.result(), None]))
 
 
-def _send_error(link: WorkerHandle, number: int, error: BaseException) -> None:
+def _send_error(handle: WorkerHandle, number: int, error: BaseException) -> None:
     kind = next((name for name, cls in ERRORS.items() if isinstance(error, cls)), "ItemError")
-    link.send(wire.encode([number, str(error), kind]))
+    handle.send(wire.encode([number, str(error), kind]))

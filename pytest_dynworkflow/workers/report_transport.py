@@ -10,7 +10,7 @@ _BARE_SIZE = len(vars(pytest.TestReport("", ("", None, ""), {}, "passed", None, 
 
 
 def pack(config: pytest.Config, reports: list[pytest.TestReport]) -> list[dict[str, Any]]:
-    """Most items simply pass. Their three reports then differ only in their times."""
+    """Return reports as plain data. Those of an item that simply passed are cut short."""
     first = reports[0] if reports else None
     if first is not None and all(_is_bare(report, first) for report in reports):
         phases = [(r.when, r.duration, r.start, r.stop) for r in reports]
@@ -22,6 +22,7 @@ def pack(config: pytest.Config, reports: list[pytest.TestReport]) -> list[dict[s
 def unpack(
     config: pytest.Config, packed: list[dict[str, Any]], node: object
 ) -> list[pytest.TestReport]:
+    """Return the reports that `pack` was given, as coming from `node`."""
     if packed and "bare" in packed[0]:
         nodeid, location, keywords, phases = packed[0]["bare"]
         place = tuple(location)

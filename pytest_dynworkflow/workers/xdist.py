@@ -34,6 +34,7 @@ def worker_count(config: pytest.Config) -> int:
 
 
 def is_remote(spec: str) -> bool:
+    """Return whether a `--tx` entry names a worker with a checkout of its own."""
     return not spec.rpartition("*")[2].startswith("popen") or "chdir=" in spec or "via=" in spec
 
 
@@ -85,6 +86,8 @@ class XdistTakeover:
 
 
 class _NodeLike:
+    """As much of xdist's node as pytest's reporters read."""
+
     def __init__(self, id: str) -> None:
         self.gateway = types.SimpleNamespace(id=id)
         self.workerinfo = {
@@ -96,12 +99,12 @@ class _NodeLike:
 
 
 def node_like(id: str) -> object:
-    """As much of xdist's node as pytest's reporters read."""
+    """Return a stand-in for xdist's node, for a forked worker."""
     return _NodeLike(id)
 
 
 def pose_as_xdist_worker(config: Any, id: str, count: int, run: str) -> None:
-    """What xdist documents for its workers, such as the `worker_id` fixture."""
+    """Set up what xdist documents for its workers, such as the `worker_id` fixture."""
     run = config.option.testrunuid or run
     config.workerinput = {"workerid": id, "workercount": count, "testrunuid": run}
     config.workerinput["mainargv"] = sys.argv
@@ -112,6 +115,8 @@ def pose_as_xdist_worker(config: Any, id: str, count: int, run: str) -> None:
 
 
 class _XdistHandle:
+    """The controller's end of a worker that xdist started."""
+
     def __init__(self, node: Any, remote: bool) -> None:
         self.id: str = node.gateway.id
         self.remote = remote
@@ -131,7 +136,7 @@ class _XdistHandle:
 
 
 class XdistLauncher:
-    """Also a pytest plugin, to be handed each node before it starts."""
+    """Starts workers through xdist. As a pytest plugin, it is handed each node before that."""
 
     def __init__(self, config: pytest.Config, root: Path, inbox: Inbox) -> None:
         from xdist.workermanage import NodeManager
@@ -144,7 +149,7 @@ class XdistLauncher:
         if not self._synced:
             self._manager.roots = []  # or xdist would copy pytest itself into each checkout
         self._specs: list[Any] = list(self._manager.specs)
-        self._links: dict[Any, _XdistHandle] = {}
+        self._handles: dict[Any, _XdistHandle] = {}
         self._retired: set[WorkerHandle] = set()
         config.pluginmanager.register(self)
         config.hook.pytest_xdist_setupnodes(config=config, specs=self._specs)
@@ -154,7 +159,7 @@ class XdistLauncher:
         return len(self._specs)
 
     def pytest_configure_node(self, node: Any) -> None:
-        self._links[node] = _XdistHandle(node, is_remote(_spelled(node.gateway.spec)))
+        self._handles[node] = _XdistHandle(node, is_remote(_spelled(node.gateway.spec)))
 
     def start(
         self, on_text: Callable[[WorkerHandle, str], None], on_end: Callable[[WorkerHandle], None]
@@ -172,18 +177,18 @@ class XdistLauncher:
                 node = self._manager.setup_node(spec, on_event)
         except Exception as error:  # execnet has a kind of its own for each transport
             raise SetupError(f"worker {_spelled(spec)} could not be started: {error!r}") from None
-        link = self._links[node]
-        link.channel.setcallback(lambda text: self.inbox.post(lambda: on_text(link, text)))
-        return link
+        handle = self._handles[node]
+        handle.channel.setcallback(lambda text: self.inbox.post(lambda: on_text(handle, text)))
+        return handle
 
-    def retire(self, link: WorkerHandle) -> None:
-        self._retired.add(link)
+    def retire(self, handle: WorkerHandle) -> None:
+        self._retired.add(handle)
 
     def close(self) -> None:
         self._manager.group.terminate(1.0)
 
     def _in_checkout(self, roots: object, arguments: list[str]) -> list[str]:
-        """A remote worker starts in the root of its own checkout."""
+        """Rewrite pytest's arguments for a remote worker, which starts in its checkout's root."""
         named = {self._path_of(argument) for argument in self._config.args}
         rewritten = []
         for argument in arguments:
@@ -208,11 +213,11 @@ class XdistLauncher:
             hook.pytest_testnodeready(node=node)
         elif name == "warning_recorded":
             hook.pytest_warning_recorded.call_historic(kwargs=details)
-        elif name in ("workerfinished", "errordown") and node in self._links:
-            link = self._links.pop(node)
+        elif name in ("workerfinished", "errordown") and node in self._handles:
+            handle = self._handles.pop(node)
             hook.pytest_testnodedown(node=node, error=details.get("error"))
-            on_end(link)
-            if link not in self._retired:
+            on_end(handle)
+            if handle not in self._retired:
                 spec.id = None
                 self._manager.group.allocate_id(spec)
                 self._specs.append(spec)
@@ -246,7 +251,7 @@ class XdistConnection:
 
 
 def _stop_relaying_reports(config: pytest.Config) -> None:
-    """Reports travel with each job's end. xdist's relay also insists on its own item numbers."""
+    """Turn off xdist's own relay of reports, which insists on its own item numbers."""
     for implementation in config.hook.pytest_runtest_logreport.get_hookimpls():
         if type(implementation.plugin).__name__ == "WorkerInteractor":
             setattr(implementation, "function", lambda report: None)  # noqa: B010

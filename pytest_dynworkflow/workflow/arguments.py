@@ -6,7 +6,7 @@ import json
 from typing import Any
 
 from pytest_dynworkflow.model.errors import ItemError
-from pytest_dynworkflow.model.messages import Assignment, Earlier, Feed
+from pytest_dynworkflow.model.messages import Assignment, EarlierItem, Feed
 from pytest_dynworkflow.workflow.results import History, Outcome, Results
 from pytest_dynworkflow.workflow.steps import Step
 from pytest_dynworkflow.workflow.values import (
@@ -20,19 +20,26 @@ from pytest_dynworkflow.workflow.values import (
 NOT_LISTED = object()
 
 
-def arguments_for(step: Step, job: Assignment, listed: object = NOT_LISTED) -> dict[str, Any]:
-    """`listed` is the value as the workflow file wrote it, where this process has it."""
-    arguments = {name: _fed(step, name, feed) for name, feed in job.feeds.items()}
+def arguments_for(
+    step: Step, assignment: Assignment, listed: object = NOT_LISTED
+) -> dict[str, Any]:
+    """Return what the step's function takes, apart from its fixtures.
+
+    `listed` is the item's value as the workflow file wrote it, where this process has it.
+    """
+    arguments = {name: _fed(step, name, feed) for name, feed in assignment.feeds.items()}
     if step.argument is None:
         return arguments
     wanted = _input_type(step, step.argument)
     if step.kind == "rounds":
-        arguments[step.argument] = History(_outcome(earlier, wanted) for earlier in job.history)
+        arguments[step.argument] = History(
+            _outcome(earlier, wanted) for earlier in assignment.history
+        )
     elif listed is not NOT_LISTED and (wanted is Any or _is_a(listed, wanted)):
         arguments[step.argument] = listed
     else:
-        assert job.value is not None
-        arguments[step.argument] = from_json(job.value, wanted)
+        assert assignment.value is not None
+        arguments[step.argument] = from_json(assignment.value, wanted)
     return arguments
 
 
@@ -53,13 +60,15 @@ def _is_a(value: object, annotation: object) -> bool:
 
 
 def _input_type(step: Step, name: str) -> Any:
-    """The parameter's own annotation, else that of the function which made the value."""
+    """Return the parameter's own annotation, else that of the function which made the value."""
     wanted = annotation_of(step.function, name)
     is_history = step.kind == "rounds" and name == step.argument
     if step.kind == "gather" or is_history:
         wanted = element_of(wanted)
     maker = step if is_history else step.needs.get(name, step.source)
-    return result_type(maker.function) if wanted is Any and isinstance(maker, Step) else wanted
+    if wanted is Any and isinstance(maker, Step):
+        return result_type(maker.function)
+    return wanted
 
 
 def _fed(step: Step, name: str, feed: Feed) -> Any:
@@ -73,7 +82,8 @@ def _fed(step: Step, name: str, feed: Feed) -> Any:
     return results[0] if results else None
 
 
-def _outcome(earlier: Earlier, wanted: object) -> Outcome[Any]:
+def _outcome(earlier: EarlierItem, wanted: object) -> Outcome[Any]:
+    outcome = earlier.outcome
     value = None if earlier.value is None else json.loads(earlier.value)
-    result = from_json(earlier.results[-1], wanted) if earlier.results else None
-    return Outcome(earlier.item, earlier.status, earlier.reason, value, result)
+    result = from_json(outcome.results[-1], wanted) if outcome.results else None
+    return Outcome(earlier.name, outcome.status, outcome.reason, value, result)

@@ -1,276 +1,382 @@
-"""The items of one workflow, and which of them follow when one ends."""
+"""The graph of one workflow: its items, and what each of them waits for.
+
+A node is an item or a step. It is ready once every node that it waits for has ended. An item waits
+for the steps whose results it takes. A step waits for its items and for the steps before it, and
+ends as soon as they have, so a step in the graph acts as a barrier.
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 from pytest_dynworkflow.model.digests import digest
 from pytest_dynworkflow.model.errors import SetupError
-from pytest_dynworkflow.model.messages import Earlier, Feed
+from pytest_dynworkflow.model.messages import EarlierItem, Feed
+from pytest_dynworkflow.model.outcome import LACKING, WITH_RESULTS, ItemOutcome
 from pytest_dynworkflow.model.run import ItemRecord, StepKind
 from pytest_dynworkflow.workflow.ids import ResultIds, item_id, item_name
 from pytest_dynworkflow.workflow.limits import MAX_ITEMS, MAX_RUN_RESULT_BYTES
-from pytest_dynworkflow.workflow.results import LACKING
-
-_FLOWING = ("passed", "partial")
 
 
-class _Result(NamedTuple):
-    """One result, on its way to becoming the input of a later step."""
+@dataclass(eq=False, slots=True, kw_only=True)
+class Node:
+    """An item or a step, as something that can wait and be waited for."""
 
-    parent: ItemNode
-    place: int
-    value: str
+    waits: int = 0
+    """How many nodes must still end before this one is ready."""
+    dependents: list[Node] = field(default_factory=list, repr=False)
+    ended: bool = False
+
+    def wait_for(self, other: Node) -> None:
+        if not other.ended:
+            self.waits += 1
+            other.dependents.append(self)
 
 
 @dataclass(eq=False)
-class StepNode:
+class StepNode(Node):
     """A step, with the items that it has so far."""
 
     name: str
     kind: StepKind
     doc: str = ""
     variants: list[str] = field(default_factory=lambda: [""])
-    """Ids of the step's own pytest parametrizations."""
+    """The ids of the step's own pytest parametrizations."""
     source: StepNode | None = None
+    """The step from whose results this one's items are made."""
     needs: dict[str, StepNode] = field(default_factory=dict)
+    """The steps whose results every item takes, by parameter."""
     rounds: int = 0
-    nodes: list[ItemNode] = field(default_factory=list)
-    unfinished: int = 0
-    opened: bool = False
-    """Every step that it needs has ended, so its items may start."""
-    ended: bool = False
-    contested: defaultdict[str, list[_Result]] = field(default_factory=lambda: defaultdict(list))
-    """By id, the inputs that are named only once the source has ended."""
+    items: list[ItemNode] = field(default_factory=list)
+    any_selected: bool = False
 
     @property
     def grows(self) -> bool:
-        """Its items are made at run time."""
+        """Whether its items are made at run time."""
         return self.source is not None or self.kind == "rounds"
 
     @property
     def sources(self) -> list[StepNode]:
-        return [*([self.source] if self.source else []), *self.needs.values()]
+        """The steps directly before this one."""
+        if self.source is None:
+            return list(self.needs.values())
+        return [self.source, *self.needs.values()]
 
     @cached_property
     def upstream(self) -> list[StepNode]:
         """All steps before this one, earliest first."""
-        return list(dict.fromkeys(s for near in self.sources for s in (*near.upstream, near)))
+        return with_upstream(self.sources)
 
     @cached_property
     def feeds(self) -> dict[str, Feed]:
-        """Only for a step that is opened."""
-        return {
-            name: Feed(stage.results(), stage.not_passed() if self.kind == "gather" else [])
-            for name, stage in self.needs.items()
-        }
+        """What each item takes. Like the next three, it is known once `needs` have ended."""
+        feeds = {}
+        for name, step in self.needs.items():
+            others = step.not_passed() if self.kind == "gather" else []
+            feeds[name] = Feed(step.results(), others)
+        return feeds
 
     @cached_property
-    def needed_nodes(self) -> list[ItemNode]:
-        """Only for a step that is opened."""
-        stages = dict.fromkeys(s for near in self.needs.values() for s in (*near.upstream, near))
-        return [node for stage in stages for node in stage.in_order()]
+    def needed_items(self) -> list[ItemNode]:
+        """The items of `needs`, and of all steps before those."""
+        return [item for step in with_upstream(self.needs.values()) for item in step.in_order()]
 
     @cached_property
     def needed_edits(self) -> list[ItemNode]:
-        return [node for node in self.needed_nodes if node.edit]
+        return [item for item in self.needed_items if item.edit_digest]
 
     @cached_property
     def needed_lineage(self) -> str:
-        return _lineage(*(node.edit for node in self.needed_edits))
+        return _lineage(item.edit_digest for item in self.needed_edits)
 
     def in_order(self) -> list[ItemNode]:
-        return sorted(self.nodes, key=lambda node: node.order)
+        return sorted(self.items, key=lambda item: item.order)
 
     def results(self) -> list[str]:
-        return [result for node in self.in_order() for result in node.record.results]
+        return [result for item in self.in_order() for result in item.record.results]
 
-    def not_passed(self) -> list[Earlier]:
-        earlier = (node for stage in (*self.upstream, self) for node in stage.in_order())
-        return [node.told() for node in earlier if node.record.status != "passed"]
+    def not_passed(self) -> list[EarlierItem]:
+        """Return the items of this step, and of those before it, that did not pass."""
+        items = (item for step in with_upstream([self]) for item in step.in_order())
+        return [item.as_earlier() for item in items if item.record.status != "passed"]
 
 
 @dataclass(eq=False, slots=True)
-class ItemNode:
-    stage: StepNode
+class ItemNode(Node):
+    """An item, with its place in the graph. Its `record` is what the reports show of it."""
+
+    step: StepNode
     record: ItemRecord
     id: str | None
     variant: int
     order: tuple[int, ...]
     """Its place among the step's items, from the places of its sources and never from timing."""
     parent: ItemNode | None = None
-    edit: str = ""
-    """A digest of the edit that it passed on, if any."""
+    """The item whose result it was made from, or the round before it."""
+    selected: bool = False
+    edit_digest: str | None = None
+    """A digest of the edit that it passed on."""
     ends_loop: bool = False
 
     @property
-    def ancestors(self) -> Iterator[ItemNode]:
-        node = self.parent
-        while node is not None:
-            yield node
-            node = node.parent
+    def name(self) -> str:
+        return self.record.name
+
+    @property
+    def outcome(self) -> ItemOutcome:
+        """How the item ended, without its edit, which is too large to keep."""
+        record = self.record
+        return ItemOutcome(
+            record.status, record.reason, record.cause, record.results, ends_loop=self.ends_loop
+        )
+
+    def set_outcome(self, outcome: ItemOutcome) -> None:
+        """Give the item its final outcome. Only accepted work passes results or an edit on."""
+        record = self.record
+        record.status = outcome.status
+        record.reason = outcome.reason
+        record.cause = outcome.cause
+        self.ends_loop = outcome.ends_loop
+        if outcome.status in WITH_RESULTS:
+            record.results = outcome.results
+        if outcome.status == "passed" and outcome.edit:
+            self.edit_digest = digest(outcome.edit.patch)
+
+    @property
+    def ancestors(self) -> list[ItemNode]:
+        """Its parent, that one's parent, and so on."""
+        ancestors = []
+        item = self.parent
+        while item is not None:
+            ancestors.append(item)
+            item = item.parent
+        return ancestors
 
     @property
     def lineage(self) -> str:
-        """Changes when an edit made upstream does, since those never count as project changes."""
-        edits = (part for node in self.ancestors for part in (node.edit, node.stage.needed_lineage))
-        return _lineage(self.stage.needed_lineage, *edits)
+        """A digest of the edits made upstream, which never count as changes to the project."""
+        edits: list[str | None] = [self.step.needed_lineage]
+        for ancestor in self.ancestors:
+            edits += ancestor.edit_digest, ancestor.step.needed_lineage
+        return _lineage(edits)
 
     @property
     def edited_upstream(self) -> list[str]:
-        chain = [*reversed(list(self.ancestors)), self]
-        nodes = (earlier for node in chain for earlier in (*node.stage.needed_edits, node))
-        return [node.record.name for node in dict.fromkeys(nodes) if node.edit]
+        """The names of the items whose edits this one starts from, earliest first."""
+        items: list[ItemNode] = []
+        for item in [*reversed(self.ancestors), self]:
+            items += *item.step.needed_edits, item
+        return [item.name for item in dict.fromkeys(items) if item.edit_digest]
 
     @property
-    def earlier_rounds(self) -> list[ItemNode]:
-        return list(self.ancestors)[::-1] if self.stage.kind == "rounds" else []
+    def earlier_rounds(self) -> list[EarlierItem]:
+        if self.step.kind != "rounds":
+            return []
+        return [item.as_earlier() for item in reversed(self.ancestors)]
 
     @property
     def missing(self) -> list[str]:
-        nodes = self.stage.needed_nodes if self.stage.kind == "gather" else []
-        return [node.record.name for node in nodes if node.record.status in LACKING]
+        """For a gather, the names of the items whose work it lacks."""
+        if self.step.kind != "gather":
+            return []
+        return [item.name for item in self.step.needed_items if item.record.status in LACKING]
 
     @property
     def blocker(self) -> ItemNode | None:
-        """The item whose one result this one needs and cannot have."""
-        stages = () if self.stage.kind == "gather" else self.stage.needs.values()
-        nodes = (node for stage in stages for node in stage.nodes)
-        return next((node for node in nodes if node.record.status not in _FLOWING), None)
+        """The item whose one result this one takes, if it ended without one."""
+        if self.step.kind == "gather":
+            return None
+        for step in self.step.needs.values():
+            for item in step.items:
+                if item.record.status in LACKING or item.record.status == "rejected":
+                    return item
+        return None
 
-    def told(self) -> Earlier:
-        record = self.record
-        return Earlier(record.name, record.status, record.reason, record.value, record.results)
+    def as_earlier(self) -> EarlierItem:
+        return EarlierItem(self.name, self.record.value, self.outcome)
+
+
+class _Result(NamedTuple):
+    """One result, on its way to becoming the input of a later step's item."""
+
+    parent: ItemNode
+    place: int
+    value: str
 
 
 class Graph:
-    def __init__(self, nodeid: str, stages: list[StepNode]) -> None:
-        """`stages` come in the file's order, so each follows the ones that it depends on."""
-        self._nodeid = nodeid
-        self.stages = stages
+    """Grows as items give results, and tells which items are ready."""
+
+    def __init__(self, nodeid: str, steps: list[StepNode]) -> None:
+        """Each of the `steps` comes after those that it depends on."""
+        self.steps = steps
         self.records: dict[str, ItemRecord] = {}
-        self.earlier_parents: Mapping[str, str | None] = {}
-        """Which item each one was made from in earlier runs."""
-        self._names: dict[StepNode, ResultIds] = {}
+        self.unfinished = 0
+        """How many of the items so far have not ended."""
+        self._nodeid = nodeid
+        self._ids: dict[StepNode, ResultIds] = {}
+        self._contested: defaultdict[StepNode, dict[str, list[_Result]]] = defaultdict(dict)
+        """By id, the results that can be given a name only once their whole step has ended."""
         self._result_bytes = 0
 
     def add(
         self,
-        stage: StepNode,
+        step: StepNode,
         name: str,
         id: str | None = None,
         variant: int = 0,
         value: str | None = None,
-        parent: ItemNode | None = None,
-        place: int = 0,
     ) -> ItemNode:
-        self._check_room(stage, 1)
-        record = ItemRecord(name, stage.name, f"{self._nodeid}::{name}", value=value)
-        order = (*parent.order, place, variant) if parent and stage.source else (len(stage.nodes),)
-        if parent:
-            record.parent = parent.record.name
-        node = ItemNode(stage, record, id, variant, order, parent)
+        """Add an item as the last of its step."""
+        self._check_room(step, 1)
+        record = ItemRecord(name, step.name, f"{self._nodeid}::{name}", value=value)
+        item = ItemNode(step, record, id, variant, order=(len(step.items),))
+        for needed in step.needs.values():
+            item.wait_for(needed)
+        step.wait_for(item)
+        step.items.append(item)
         self.records[name] = record
-        stage.nodes.append(node)
-        stage.unfinished += 1
-        return node
+        self.unfinished += 1
+        return item
 
-    def start(self) -> list[ItemNode]:
-        """The items that wait for nothing."""
-        for stage in self.stages:
-            if stage.source is not None:
-                self._names[stage] = ResultIds(stage.name, stage.variants[0], self.earlier_parents)
-            if stage.kind == "rounds":
-                for variant in range(len(stage.variants)):
-                    self._add_round(stage, variant, None)
-        return self._advance()
+    def start(self, earlier_parents: Mapping[str, str | None]) -> list[ItemNode]:
+        """Return the items that wait for nothing.
 
-    def finish(self, node: ItemNode) -> list[ItemNode]:
-        """Note that `node` has its final record, and return the items that can start now."""
-        stage, record = node.stage, node.record
-        self._result_bytes += sum(map(len, record.results))
+        `earlier_parents` tells which item each one was made from in earlier runs.
+        """
+        for step in self.steps:
+            for source in step.sources:
+                step.wait_for(source)
+            if step.source is not None:
+                self._ids[step] = ResultIds(step.name, step.variants[0], earlier_parents)
+            if step.kind == "rounds":
+                for variant in range(len(step.variants)):
+                    self._add_round(step, variant, None)
+        ready = _ready(item for step in self.steps for item in step.items)
+        return ready + self._end([step for step in self.steps if not step.waits])
+
+    def finish(self, item: ItemNode) -> list[ItemNode]:
+        """Note that an item has its final outcome, and return the items that are ready now."""
+        self.unfinished -= 1
+        self._result_bytes += sum(map(len, item.record.results))
         if self._result_bytes > MAX_RUN_RESULT_BYTES:
             raise SetupError(
-                f"{record.name} takes the run's results past {MAX_RUN_RESULT_BYTES >> 20} MB; "
+                f"{item.name} takes the run's results past {MAX_RUN_RESULT_BYTES >> 20} MB; "
                 "pass on less, and keep large data with report.file()"
             )
-        made = [
-            child
-            for later in self.stages
-            if later.source is stage
-            for child in self._fan_out(later, node)
-        ]
-        went_on = record.status in ("passed", "rejected", "failed") and not node.ends_loop
-        if record.round is not None and record.round < stage.rounds and went_on:
-            made.append(self._add_round(stage, node.variant, node))
-        ready = [child for child in made if child.stage.opened]
-        stage.unfinished -= 1
-        return ready if stage.unfinished else ready + self._advance()
+        made = []
+        for later in self._fed_by(item.step):
+            made += self._fan_out(later, item)
+        if _has_next_round(item):
+            made.append(self._add_round(item.step, item.variant, item))
+        return _ready(made) + self._end([item])
 
     def in_order(self) -> list[ItemRecord]:
-        return [node.record for stage in self.stages for node in stage.in_order()]
+        return [item.record for step in self.steps for item in step.in_order()]
 
-    def _advance(self) -> list[ItemNode]:
-        ready: list[ItemNode] = []
-        for stage in self.stages:
-            fed = stage.source is None or stage.source.ended
-            made = self._name_contested(stage) if fed else []
-            if stage.opened:
-                ready += made
-            elif all(needed.ended for needed in stage.needs.values()):
-                stage.opened = True
-                ready += stage.nodes
-            stage.ended = stage.opened and fed and not stage.unfinished
+    def _end(self, nodes: list[Node]) -> list[ItemNode]:
+        """End these nodes, and each step that then waits for nothing. Returns the ready items."""
+        ready = []
+        while nodes:
+            node = nodes.pop(0)
+            node.ended = True
+            if isinstance(node, StepNode):
+                for later in self._fed_by(node):
+                    ready += _ready(self._name_contested(later, node))
+            for dependent in node.dependents:
+                dependent.waits -= 1
+                if dependent.waits:
+                    continue
+                if isinstance(dependent, ItemNode):
+                    ready.append(dependent)
+                else:
+                    nodes.append(dependent)
+            node.dependents.clear()
         return ready
 
-    def _check_room(self, stage: StepNode, count: int) -> None:
+    def _fed_by(self, source: StepNode) -> list[StepNode]:
+        return [step for step in self.steps if step.source is source]
+
+    def _check_room(self, step: StepNode, count: int) -> None:
         if len(self.records) + count > MAX_ITEMS:
-            raise SetupError(f"step {stage.name} takes the run past {MAX_ITEMS:,} items; split it")
+            raise SetupError(f"step {step.name} takes the run past {MAX_ITEMS:,} items; split it")
 
-    def _fan_out(self, stage: StepNode, parent: ItemNode) -> Iterator[ItemNode]:
-        self._check_room(stage, len(parent.record.results) * len(stage.variants))
+    def _fan_out(self, step: StepNode, parent: ItemNode) -> list[ItemNode]:
+        """Make the step's items for each result of `parent`."""
+        self._check_room(step, len(parent.record.results) * len(step.variants))
+        made = []
         for place, value in enumerate(parent.record.results):
-            id, result = item_id(value), _Result(parent, place, value)
-            if unique := self._names[stage].claim(id, parent.record.name):
-                yield from self._add_children(stage, unique, result)
+            id = item_id(value)
+            result = _Result(parent, place, value)
+            if unique := self._ids[step].claim(id, parent.name):
+                made += self._add_children(step, unique, result)
             else:
-                stage.contested[id].append(result)
-
-    def _name_contested(self, stage: StepNode) -> list[ItemNode]:
-        """A result that now comes from another item takes over its name, and so its answers."""
-        if stage.source is None or not stage.contested:
-            return []
-        # Those that gave no results this time may well give the same ones again.
-        absent = {node.record.name for node in stage.source.nodes if node.record.status in LACKING}
-        made: list[ItemNode] = []
-        for id, results in stage.contested.items():
-            results.sort(key=lambda result: (result.parent.order, result.place))
-            ids = self._names[stage].inherit(id, len(results), absent)
-            for unique, result in zip(ids, results, strict=True):
-                made += self._add_children(stage, unique, result)
-        stage.contested.clear()
+                self._contested[step].setdefault(id, []).append(result)
         return made
 
-    def _add_children(self, stage: StepNode, id: str, result: _Result) -> list[ItemNode]:
-        parent, place, value = result
-        return [
-            self.add(stage, item_name(stage.name, id, variant), id, index, value, parent, place)
-            for index, variant in enumerate(stage.variants)
-        ]
+    def _name_contested(self, step: StepNode, source: StepNode) -> list[ItemNode]:
+        """Make items of results that another parent gave last time.
 
-    def _add_round(self, stage: StepNode, variant: int, before: ItemNode | None) -> ItemNode:
-        number = (before.record.round or 0) + 1 if before else 1
-        name = item_name(stage.name, str(number), stage.variants[variant])
-        node = self.add(stage, name, str(number), variant, parent=before)
-        node.record.round = number
-        node.order = (variant, number)
-        return node
+        They take over the names of those earlier items, and so their answers.
+        """
+        contested = self._contested.pop(step, None)
+        if not contested:
+            return []
+        # Those that gave no results this time may well give the same ones again.
+        absent = {item.name for item in source.items if item.record.status in LACKING}
+        made = []
+        for id, results in contested.items():
+            results.sort(key=lambda result: (result.parent.order, result.place))
+            ids = self._ids[step].inherit(id, len(results), absent)
+            for unique, result in zip(ids, results, strict=True):
+                made += self._add_children(step, unique, result)
+        return made
+
+    def _add_children(self, step: StepNode, id: str, result: _Result) -> list[ItemNode]:
+        children = []
+        for index, variant in enumerate(step.variants):
+            child = self.add(step, item_name(step.name, id, variant), id, index, result.value)
+            child.parent = result.parent
+            child.record.parent = result.parent.name
+            child.order = (*result.parent.order, result.place, index)
+            children.append(child)
+        return children
+
+    def _add_round(self, step: StepNode, variant: int, before: ItemNode | None) -> ItemNode:
+        number = 1
+        if before is not None and before.record.round is not None:
+            number = before.record.round + 1
+        name = item_name(step.name, str(number), step.variants[variant])
+        item = self.add(step, name, str(number), variant)
+        item.record.round = number
+        item.order = (variant, number)
+        if before is not None:
+            item.parent = before
+            item.record.parent = before.name
+        return item
 
 
-def _lineage(*edits: str) -> str:
+def with_upstream(steps: Iterable[StepNode]) -> list[StepNode]:
+    """Return these steps and all before them, earliest first."""
+    return list(dict.fromkeys(each for step in steps for each in (*step.upstream, step)))
+
+
+def _ready(items: Iterable[ItemNode]) -> list[ItemNode]:
+    return [item for item in items if not item.waits]
+
+
+def _has_next_round(item: ItemNode) -> bool:
+    record = item.record
+    if record.round is None or record.round >= item.step.rounds or item.ends_loop:
+        return False
+    return record.status in ("passed", "rejected", "failed")
+
+
+def _lineage(edits: Iterable[str | None]) -> str:
+    """Return a digest of the edits. It is part of stored keys, and empty where there is no edit."""
     made = [edit for edit in edits if edit]
     return digest(*made) if made else ""

@@ -21,6 +21,8 @@ _EVENTS = frozenset({"open", *_LISTINGS, *_PROGRAMS})
 
 
 class Reads:
+    """Records which files of the project Python opens while this is entered."""
+
     def __init__(self, root: Path) -> None:
         self._prefix = f"{root}{os.sep}"
         self.files: set[str] = set()
@@ -51,6 +53,8 @@ class Reads:
 
 
 class _Ours(threading.local):
+    """How deep the current thread is inside `unwatched`."""
+
     depth = 0
 
 

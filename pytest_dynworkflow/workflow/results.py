@@ -6,16 +6,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from pytest_dynworkflow.model.outcome import LACKING
 from pytest_dynworkflow.model.run import Status
 
 T = TypeVar("T")
-LACKING: frozenset[Status] = frozenset({"failed", "skipped", "not run", "deselected"})
 
 
 @dataclass(frozen=True)
 class Outcome(Generic[T]):
     """How one earlier item ended."""
 
+    # Prompts may quote its repr or its fields, so a new field would change stored keys.
     item: str
     """Its name, as in `review[src/app.py]`."""
     status: Status

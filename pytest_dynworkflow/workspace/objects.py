@@ -1,4 +1,4 @@
-"""File contents, kept as loose git objects so that git can diff and patch them."""
+"""A private git directory, which holds file contents so that git can diff and patch them."""
 
 from __future__ import annotations
 
@@ -7,70 +7,26 @@ import io
 import os
 import uuid
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
-from functools import lru_cache
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
-from pytest_dynworkflow.model.bases import BaseFile
-from pytest_dynworkflow.model.digests import digest
+from pytest_dynworkflow.model.edits import BaseFile
 from pytest_dynworkflow.project.git import run_git
+from pytest_dynworkflow.project.snapshot import Entry, Snapshot
 
-REGULAR = 0o100644
-EXECUTABLE = 0o100755
-LINK = 0o120000
 _BLOCK = 1 << 20
+_NO_OBJECT = "0" * 40
 
 RAW_ATTRIBUTES = b"* -text -crlf -eol -ident -filter -working-tree-encoding !diff !merge\n"
 """As info/attributes, this outranks every .gitattributes, so git converts nothing."""
 
 
-class Entry(NamedTuple):
-    mode: int
-    blob: str
+class ObjectStore:
+    """A git directory of our own. No agent works in it, and no settings of the user apply.
 
-
-Files = dict[str, Entry]
-Wanted = Mapping[str, Entry | None]
-"""What each path is to hold. None stands for no file."""
-Changes = dict[str, tuple[Entry | None, Entry | None]]
-"""What each path held before, and after."""
-
-
-def differences(old: Files, new: Files) -> Changes:
-    if old == new:
-        return {}
-    changes: Changes = {p: (old.get(p), e) for p, e in new.items() if old.get(p) != e}
-    changes.update({path: (old[path], None) for path in old.keys() - new.keys()})
-    return changes
-
-
-def overlaid(files: Files, wanted: Wanted) -> Files:
-    result = dict(files)
-    for path, entry in wanted.items():
-        if entry is None:
-            result.pop(path, None)
-        else:
-            result[path] = entry
-    return result
-
-
-def outcome(changes: Changes) -> dict[str, Entry | None]:
-    return {path: after for path, (_, after) in changes.items()}
-
-
-def fingerprint(files: Files) -> str:
-    """Equal for equal trees, in any order and in any process."""
-    return f"{sum(map(_weight, files.items())):x}"
-
-
-@lru_cache(maxsize=1 << 18)
-def _weight(item: tuple[str, Entry]) -> int:
-    return int(digest(ascii(item)), 16)
-
-
-class Objects:
-    """A git directory of our own. No agent works in it, and no settings of the user apply."""
+    Its objects are written here, uncompressed: through GitPython that takes twice as long.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -82,22 +38,25 @@ class Objects:
         (self.path / "config").write_bytes(b"[core]\nprotectNTFS = false\n")
         (self.path / "info/attributes").write_bytes(RAW_ATTRIBUTES)
 
-    def git(self, cwd: Path, *args: str, stdin: bytes | None = None) -> bytes:
-        """Run git with `cwd` as its work tree."""
-        env = {
+    def git(self, cwd: Path, *args: str, stdin: bytes = b"") -> bytes:
+        """Run git on this store, with `cwd` as its work tree."""
+        return run_git(cwd, *args, stdin=stdin, env=self.variables(cwd))
+
+    def variables(self, work_tree: Path) -> dict[str, str]:
+        return {
             "GIT_DIR": str(self.path),
-            "GIT_WORK_TREE": str(cwd),
+            "GIT_WORK_TREE": str(work_tree),
             "GIT_CONFIG_GLOBAL": os.devnull,
             "GIT_CONFIG_NOSYSTEM": "1",
             "GIT_CONFIG_COUNT": "0",
             "GIT_CONFIG_PARAMETERS": "",
         }
-        return run_git(cwd, *args, stdin=stdin, env=env)
 
     def has(self, name: str) -> bool:
         return self._file(name).exists()
 
     def put(self, data: bytes, kind: bytes = b"blob") -> str:
+        """Store an object, and return its id."""
         whole = b"%b %d\0%b" % (kind, len(data), data)
         name = hashlib.sha1(whole, usedforsecurity=False).hexdigest()
         if not self.has(name):
@@ -107,12 +66,18 @@ class Objects:
         return name
 
     def put_all(self, files: Iterable[BaseFile]) -> dict[str, Entry | None]:
-        return {f.path: Entry(f.mode, self.put(f.content)) if f.mode else None for f in files}
+        """Store the files of a base, and return them as an overlay."""
+        overlay: dict[str, Entry | None] = {}
+        for file in files:
+            overlay[file.path] = Entry(file.mode, self.put(file.content)) if file.mode else None
+        return overlay
 
     def put_file(self, path: str) -> str:
         with Path(path).open("rb") as file:
             size = os.fstat(file.fileno()).st_size
-            return self.put(file.read()) if size <= _BLOCK else self._put_large(file, size)
+            if size > _BLOCK:
+                return self._put_large(file, size)
+            return self.put(file.read())
 
     def _put_large(self, file: io.BufferedReader, size: int) -> str:
         block = b"blob %d\0" % size
@@ -140,7 +105,7 @@ class Objects:
         target.writelines(self._blocks(blob))
 
     def size(self, blob: str) -> int:
-        """Close to the content's size, as nothing is compressed."""
+        """Return about the size of the content, which is not compressed."""
         return self._file(blob).stat().st_size
 
     def _blocks(self, blob: str) -> Iterator[bytes]:
@@ -158,7 +123,37 @@ class Objects:
         return Path(f"{self.path}/objects/{name[:2]}/{name[2:]}")
 
 
-def parents(path: str) -> list[str]:
-    """`a/b/c` gives `a` and `a/b`."""
-    names = path.split("/")
-    return ["/".join(names[:count]) for count in range(1, len(names))]
+class GitIndex:
+    """An index file in the object store, through which git makes trees of snapshots."""
+
+    def __init__(self, objects: ObjectStore, path: Path) -> None:
+        self.path = path
+        self._objects = objects
+        self._held: Snapshot | None = None
+
+    def write_tree(self, snapshot: Snapshot, *, must_hold_all: bool = False) -> str:
+        """Make the index hold the snapshot, and return the id of its tree.
+
+        Git passes over a few names, such as `.GIT`. With `must_hold_all` that raises GitFailed.
+        """
+        held = self._held
+        self._held = None  # until git has done it
+        if held is None:
+            self.path.unlink(missing_ok=True)
+            held = Snapshot()
+        removals = []
+        additions = []
+        for path, entry in held.overlay_to(snapshot).items():
+            if entry is None:
+                removals.append(f"0 {_NO_OBJECT}\t{path}\0")
+            else:
+                additions.append(f"{entry.mode:o} {entry.blob}\t{path}\0")
+        lines = os.fsencode("".join(removals + additions))
+        self._git("update-index", "-z", "--index-info", stdin=lines, fail_on_warning=must_hold_all)
+        self._held = snapshot
+        return self._git("write-tree", "--missing-ok").decode("ascii").strip()
+
+    def _git(self, *args: str, stdin: bytes = b"", fail_on_warning: bool = False) -> bytes:
+        folder = self.path.parent
+        env = self._objects.variables(folder) | {"GIT_INDEX_FILE": str(self.path)}
+        return run_git(folder, *args, stdin=stdin, env=env, fail_on_warning=fail_on_warning)

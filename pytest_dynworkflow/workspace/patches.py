@@ -1,4 +1,4 @@
-"""From two trees to a git patch, and from a patch back to what it does to each file."""
+"""Makes a git patch of two snapshots, and works out what a patch does to each file."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from pytest_dynworkflow.model.edits import Edit
 from pytest_dynworkflow.model.errors import ItemError
 from pytest_dynworkflow.project.git import GitFailed
-from pytest_dynworkflow.workspace.objects import LINK, REGULAR, Changes, Entry, Files, differences
+from pytest_dynworkflow.project.snapshot import LINK, REGULAR, Changes, Entry, Snapshot
+from pytest_dynworkflow.workspace.objects import GitIndex
 from pytest_dynworkflow.workspace.store import CopyStore
-from pytest_dynworkflow.workspace.trees import Tree
 from pytest_dynworkflow.workspace.work_tree import WorkTree
 
 MOST_EDIT_BYTES = 100 << 20
@@ -24,30 +24,52 @@ _HEADER = re.compile(
     rb"|rename from (?P<source>.+)|rename to (?P<target>.+))$",
     re.MULTILINE,
 )
+_EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 _RESERVED = (".git", "git~1", ".dynamic-workflows")
 
 EntryLookup = Callable[[str], Entry | None]
+"""Gives the file that a tree has at a path."""
 
 
 class Conflict(Exception):
     """An edit does not fit the tree. The text names the file."""
 
 
-def make_edit(store: CopyStore, old: Files, new: Files) -> Edit:
-    objects = store.objects
-    changed = sorted(differences(old, new))
+def make_edit(store: CopyStore, old: Snapshot, new: Snapshot) -> Edit:
+    """Return the patch that leads from one snapshot to the other."""
+    changed = old.changed_paths(new)
     if not changed:
         return Edit()
-    sides = [{path: files[path] for path in changed if path in files} for files in (old, new)]
-    sizes = [(objects.size(entry.blob), path) for side in sides for path, entry in side.items()]
+    objects = store.objects
+    sides = {"old": old.only(changed), "new": new.only(changed)}
+    sizes = [(objects.size(id), path) for side in sides.values() for path, id in side.ids.items()]
     if sum(size for size, _ in sizes) > MOST_EDIT_BYTES:
         raise ItemError(
             f"the files of this edit hold more than {MOST_EDIT_BYTES >> 20} MB, before and after "
             f"together; the largest is {max(sizes)[1]}. Have git ignore what is only an output."
         )
-    trees = [Tree(objects).update(side) for side in sides]
+    # One tree with a folder for each side takes half as many commands as two trees.
+    both = {f"{name}/{path}": side.entry(path) for name, side in sides.items() for path in side.ids}
+    with store.scratch() as folder:
+        index = GitIndex(objects, folder / "index")
+        try:
+            tree = index.write_tree(Snapshot().overlaid(both), must_hold_all=True)
+        except GitFailed as error:
+            raise ItemError(f"git cannot make a patch of this edit: {error.stderr}") from None
+    trees = [f"{tree}:{name}" if side.ids else _EMPTY_TREE for name, side in sides.items()]
     options = "-r", "-M", "--patch", "--binary", "--full-index"
     return Edit(objects.git(store.path, "diff-tree", *options, *trees), changed)
+
+
+def applies_exactly(edit: Edit, changes: Changes, files: Snapshot) -> bool:
+    """Return whether `files` hold just what the patch was made from. `changes` is `read_edit`'s."""
+    named = {id for match in _HEADER.finditer(edit.patch) for id in match.group("old", "new")}
+    for path, (before, after) in changes.items():
+        if files.entry(path) != before:
+            return False
+        if any(side and side.blob.encode("ascii") not in named for side in (before, after)):
+            return False
+    return True
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +87,7 @@ class _Part:
 
 
 def read_edit(store: CopyStore, edit: Edit, current: EntryLookup) -> Changes:
-    """What the edit's files held before and after it. Raises Conflict."""
+    """Return what the edit's files held before and after it. Raises Conflict."""
     changes: Changes = {}
     for text in re.split(rb"(?m)^(?=diff --git )", edit.patch)[1:]:
         part = _parse(text)
@@ -88,32 +110,41 @@ def _parse(text: bytes) -> _Part:
     }
     names = text.partition(b"\n")[0].removeprefix(b"diff --git ")
     if "source" in fields and "target" in fields:
-        source, target = _unquoted(fields["source"]), _unquoted(fields["target"])
+        source = _unquoted(fields["source"])
+        target = _unquoted(fields["target"])
     else:  # "a/NAME b/NAME"
         source = target = _unquoted(names[: len(names) // 2]).removeprefix("a/")
     for name in re.split(r"[/\\:]" if os.name == "nt" else "/", f"{source}/{target}"):
         if name in ("", ".", "..") or name.lower().rstrip(". ") in _RESERVED or "\0" in name:
             raise Conflict(f"{target} is not a path that an edit may write")
-    old_mode, new_mode = (fields.get(key, fields.get("mode")) for key in ("old_mode", "new_mode"))
-    old_blob, new_blob = (fields.get(key, b"").decode("ascii") or None for key in ("old", "new"))
-    modes = (int(mode, 8) if mode else None for mode in (old_mode, new_mode))
-    return _Part(text, source, target, next(modes), next(modes), old_blob, new_blob)
+
+    def mode(side: str) -> int | None:
+        digits = fields.get(f"{side}_mode") or fields.get("mode")
+        return int(digits, 8) if digits else None
+
+    def blob(side: str) -> str | None:
+        return fields[side].decode("ascii") if side in fields else None
+
+    return _Part(text, source, target, mode("old"), mode("new"), blob("old"), blob("new"))
 
 
 def _unquoted(name: bytes) -> str:
-    return os.fsdecode(codecs.escape_decode(name[1:-1])[0] if name[:1] == b'"' else name)
+    if name.startswith(b'"'):
+        name = codecs.escape_decode(name[1:-1])[0]
+    return os.fsdecode(name)
 
 
 def _sides(
     store: CopyStore, part: _Part, current: EntryLookup
 ) -> tuple[Entry | None, Entry | None]:
+    """Return the file before and after one part, making whichever side the store lacks."""
     now = current(part.source) or current(part.target)
     if part.old_blob is None or part.new_blob is None:
         if now is None:
             raise Conflict(f"{part.source} is gone")
-        return Entry(part.old_mode or now.mode, now.blob), Entry(
-            part.new_mode or now.mode, now.blob
-        )
+        old_mode = part.old_mode or now.mode
+        new_mode = part.new_mode or now.mode
+        return Entry(old_mode, now.blob), Entry(new_mode, now.blob)
     before = Entry(part.old_mode, part.old_blob) if part.old_mode else None
     after = Entry(part.new_mode, part.new_blob) if part.new_mode else None
     has = store.objects.has
@@ -136,22 +167,30 @@ def _sides(
 
 
 def _patched(store: CopyStore, part: _Part, entry: Entry | None, *, reverse: bool = False) -> Entry:
-    source, target = (part.target, part.source) if reverse else (part.source, part.target)
+    """Return what applying one part of a patch makes of a file. Raises Conflict."""
+    options = ["--whitespace=nowarn"]
+    if reverse:
+        options.append("--reverse")
+        source = part.target
+        target = part.source
+        mode = part.old_mode
+    else:
+        source = part.source
+        target = part.target
+        mode = part.new_mode
     with store.scratch() as folder:
-        disk = WorkTree(folder, store.objects)
+        tree = WorkTree(folder, store.objects)
         if entry is not None:
-            disk.create(source, entry)
+            tree.create(source, entry)
         with suppress(GitFailed):
-            options = ["--whitespace=nowarn", *(["--reverse"] if reverse else [])]
             store.objects.git(folder, "apply", *options, stdin=part.text)
-            if result := disk.entry(target):
-                mode = part.old_mode if reverse else part.new_mode
+            if result := tree.entry(target):
                 return Entry(mode or result.mode, result.blob)
     raise Conflict(f"the patch does not apply to {source}")
 
 
 def merge(store: CopyStore, changes: Changes, current: EntryLookup) -> Changes:
-    """The writes that bring the changes into a tree that may have moved on. Raises Conflict."""
+    """Return the writes that bring changes into a tree that may have moved on. Raises Conflict."""
     writes: Changes = {}
     for path, (before, after) in changes.items():
         now = current(path)
@@ -168,8 +207,10 @@ def _merge_file(
 ) -> Entry:
     if before and now and after and LINK not in (before.mode, now.mode, after.mode):
         mode = now.mode if before.mode == after.mode else after.mode
-        if before.blob in (now.blob, after.blob):
-            return Entry(mode, now.blob if before.blob == after.blob else after.blob)
+        if before.blob == after.blob:
+            return Entry(mode, now.blob)
+        if before.blob == now.blob:
+            return Entry(mode, after.blob)
         with store.scratch() as folder, suppress(GitFailed):
             sides = {"now": now, "before": before, "after": after}
             for name, entry in sides.items():

@@ -6,11 +6,11 @@ import os
 import threading
 from pathlib import Path
 
-from pytest_dynworkflow.workspace.ignores import BYPRODUCTS
-from pytest_dynworkflow.workspace.objects import RAW_ATTRIBUTES, Files
+from pytest_dynworkflow.project import ignore
+from pytest_dynworkflow.project.snapshot import Snapshot
+from pytest_dynworkflow.workspace.objects import RAW_ATTRIBUTES, GitIndex
 from pytest_dynworkflow.workspace.source import SourceTree
 from pytest_dynworkflow.workspace.store import fill
-from pytest_dynworkflow.workspace.trees import Tree
 
 _CONFIG = b"""\
 [core]
@@ -34,50 +34,56 @@ _SHA1_LENGTH = 40
 
 
 class CopyRepository:
-    """The starting tree is a commit on top of the user's HEAD.
+    """Writes the `.git` of a copy, in which the starting tree is a commit on the user's HEAD.
 
     So `git diff` shows only the item's work, and `git stash` or `git checkout .` cannot turn the
-    user's uncommitted changes into an edit that takes them back.
+    user's uncommitted changes into an edit that takes them back. It is thread-safe.
     """
 
     def __init__(self, source: SourceTree) -> None:
-        self._store = source.store
+        self._objects = source.store.objects
+        self._index = GitIndex(self._objects, source.store.path / "start.index")
         self._lock = threading.Lock()
-        self._start: tuple[Files, dict[str, bytes]] | None = None
-        self._tree = Tree(source.store.objects)
-        self._parent = ""
-        ignores = source.ignores
-        lenders = [self._store.objects.path]
-        names = "\n".join(sorted({*BYPRODUCTS, "node_modules"})).encode("ascii")
-        self._fixed = {
+        self._committed: Snapshot | None = None
+        self._parent_line = ""
+        rules = source.ignore_rules
+        patterns = "\n".join(ignore.git_patterns()).encode("ascii")
+        self._files: dict[str, bytes | None] = {
+            **_FOLDERS,
             "HEAD": b"ref: refs/heads/workspace\n",
             "config": _CONFIG,
             "info/attributes": RAW_ATTRIBUTES,
-            "info/exclude": names + b"\n" + ignores.rules,
+            "info/exclude": patterns + b"\n" + rules.rules,
         }
+        alternates = [self._objects.path]
         head = source.project.commit() or ""
-        if ignores.git_folder and not ignores.prefix and len(head) == _SHA1_LENGTH:
-            self._parent = f"parent {head}\n"
-            lenders.append(ignores.git_folder)
-            if (ignores.git_folder / "shallow").exists():
-                self._fixed["shallow"] = (ignores.git_folder / "shallow").read_bytes()
-        self._fixed["objects/info/alternates"] = b"".join(
-            os.fsencode(lender / "objects") + b"\n" for lender in lenders
-        )
+        if rules.git_folder and not rules.prefix and len(head) == _SHA1_LENGTH:
+            self._parent_line = f"parent {head}\n"
+            alternates.append(rules.git_folder)
+            if (rules.git_folder / "shallow").exists():
+                self._files["shallow"] = (rules.git_folder / "shallow").read_bytes()
+        lines = [os.fsencode(folder / "objects") + b"\n" for folder in alternates]
+        self._files["objects/info/alternates"] = b"".join(lines)
 
-    def plant(self, copy: Path, files: Files) -> None:
-        fill(copy / ".git", {**_FOLDERS, **self._fixed, **self._commit(files)})
-
-    def _commit(self, files: Files) -> dict[str, bytes]:
-        objects = self._store.objects
+    def write(self, copy: Path, start: Snapshot) -> None:
+        """Give a copy a repository in which these files are committed and staged."""
         with self._lock:
-            if self._start is None or self._start[0] != files:
-                tree = self._tree.update(files)
-                text = (
-                    f"tree {tree}\n{self._parent}author {_SIGNATURE}\ncommitter {_SIGNATURE}\n\n"
-                    "The project as this workspace found it\n"
-                )
-                commit = objects.put(text.encode("ascii"), b"commit")
-                branch = f"{commit}\n".encode("ascii")
-                self._start = files, {"index": self._tree.index(), "refs/heads/workspace": branch}
-            return self._start[1]
+            if start != self._committed:
+                self._commit(start)
+            files = dict(self._files)
+        fill(copy / ".git", files)
+
+    def _commit(self, start: Snapshot) -> None:
+        self._committed = None
+        text = (
+            f"tree {self._index.write_tree(start)}\n"
+            f"{self._parent_line}"
+            f"author {_SIGNATURE}\n"
+            f"committer {_SIGNATURE}\n"
+            "\n"
+            "The project as this workspace found it\n"
+        )
+        commit = self._objects.put(text.encode("ascii"), b"commit")
+        self._files["refs/heads/workspace"] = f"{commit}\n".encode("ascii")
+        self._files["index"] = self._index.path.read_bytes()
+        self._committed = start

@@ -15,14 +15,15 @@ from typing import TYPE_CHECKING
 
 from pytest_dynworkflow.model.digests import digest
 from pytest_dynworkflow.model.errors import SetupError
-from pytest_dynworkflow.workspace.objects import Objects
+from pytest_dynworkflow.project.snapshot import Entry
+from pytest_dynworkflow.workspace.objects import ObjectStore
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
 
 
 class CopyStore:
-    """One user's share of the folder, held by a lock that dies with its process.
+    """One process's share of the folder, held by a lock that dies with that process.
 
     Whoever comes or goes removes the shares of the dead, and with the last share, everything.
     """
@@ -30,7 +31,7 @@ class CopyStore:
     def __init__(self, root: Path) -> None:
         self._home = _home(root)
         self._shared = self._home / digest(str(root.resolve()))[:12]
-        self.objects = Objects(self._shared / "git")
+        self.objects = ObjectStore(self._shared / "git")
         self.masters = self._shared / "packages"
         self.checks = self._shared / "checks"
         self.path = self._shared / f"share-{uuid.uuid4().hex[:8]}"
@@ -51,28 +52,31 @@ class CopyStore:
             self._sweep()
 
     def tree_lock(self, *, to_read: bool = False) -> AbstractContextManager[None]:
-        """Held to read or write the user's tree, so that no copy gets half of a landing."""
+        """Return the lock on the user's tree, which keeps half a landing out of every copy."""
         return _held(self._shared / "lock", shared=to_read)
 
     def masters_lock(self) -> AbstractContextManager[None]:
-        """Held to add to `masters`, or every worker would make its own duplicates at once."""
+        """Return the lock for adding to `masters`, the package files that all copies share."""
         return _held(self._shared / "packages.lock")
 
     def queue_lock(self) -> BaseFileLock:
-        """Held from a batch's checks to its write, so that no other run lands in between."""
+        """Return the lock that keeps other runs from landing between our checks and our write."""
         return _lock(self._shared / "queue")
 
-    def note(self, *fact: object) -> None:
-        """Tell the other processes on this machine."""
-        (self._shared / "notes" / digest(ascii(fact))).touch()
+    def note_landing(self, path: str, entry: Entry | None) -> None:
+        """Tell the other processes on this machine that a landing writes this file."""
+        self._note_for(path, entry).touch()
 
-    def noted(self, *fact: object) -> bool:
-        return (self._shared / "notes" / digest(ascii(fact))).exists()
+    def has_landed(self, path: str, entry: Entry | None) -> bool:
+        return self._note_for(path, entry).exists()
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(dir=self.path) as folder:
             yield Path(folder)
+
+    def _note_for(self, path: str, entry: Entry | None) -> Path:
+        return self._shared / "notes" / digest(path, ascii(entry))
 
     def _sweep(self) -> None:
         for project in self._home.iterdir():
@@ -113,7 +117,8 @@ def fill(folder: Path, files: Mapping[str, bytes | None]) -> None:
                 name = prefix + entry.name
                 if name in files and _holds(entry, files[name]):
                     intact.add(name)
-                    prefixes += [f"{name}/"] if files[name] is None else []
+                    if files[name] is None:
+                        prefixes.append(f"{name}/")
                 else:
                     remove(folder / name)
     for name in sorted(files.keys() - intact):

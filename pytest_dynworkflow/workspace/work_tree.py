@@ -1,4 +1,4 @@
-"""Reading and writing a tree of files, fast when little has changed, and never through a link."""
+"""Reads and writes a tree of files, fast when little has changed, and never through a link."""
 
 from __future__ import annotations
 
@@ -10,16 +10,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from pytest_dynworkflow.project.contents import Stamp, is_settled, stamp_of
-from pytest_dynworkflow.workspace.objects import (
-    EXECUTABLE,
-    LINK,
-    REGULAR,
-    Entry,
-    Files,
-    Objects,
-    parents,
-)
+from pytest_dynworkflow.project.snapshot import EXECUTABLE, LINK, REGULAR, Entry, Snapshot, parents
+from pytest_dynworkflow.project.stat_cache import StatCache
+from pytest_dynworkflow.workspace.objects import ObjectStore
 
 
 class Layout:
@@ -37,15 +30,17 @@ class Layout:
 
 
 class WorkTree:
-    def __init__(self, root: Path, objects: Objects) -> None:
+    """A folder on disk, whose files are read into the object store and written from it."""
+
+    def __init__(self, root: Path, objects: ObjectStore) -> None:
         self.root = root
         self._prefix = f"{root}/"
         self._objects = objects
-        self._listings: dict[str, tuple[Stamp, set[str]]] = {}
-        self._entries: dict[str, tuple[Stamp, Entry]] = {}
+        self._listings: StatCache[set[str]] = StatCache()
+        self._entries: StatCache[Entry] = StatCache()
 
     def survey(self, layout: Layout) -> tuple[list[str], list[str]]:
-        """The layout's files that exist, and the topmost paths that are no part of it."""
+        """Return the layout's files that exist, and the topmost paths that are no part of it."""
         present: list[str] = []
         extra: list[str] = []
         folders = [""]
@@ -59,7 +54,7 @@ class WorkTree:
     def expand(
         self, paths: list[str], stop_at: Callable[[list[str]], Collection[str]]
     ) -> tuple[set[str], set[str]]:
-        """These paths and all below them, apart from where `stop_at` stopped; and those stops."""
+        """Return these paths with all below them, and the paths at which `stop_at` stopped that."""
         found: set[str] = set()
         stops: set[str] = set()
         while paths:
@@ -70,49 +65,46 @@ class WorkTree:
         return found, stops
 
     def children(self, folder: str) -> set[str]:
-        now = time.time_ns()
+        """Return the paths directly in a folder, or none if it cannot be listed."""
+        began = time.time_ns()
         try:
-            stamp = stamp_of(os.lstat(self._prefix + folder))
-            known = self._listings.get(folder)
-            if known is not None and known[0] == stamp:
-                return known[1]
-            with os.scandir(self._prefix + folder) as entries:
-                found = {
-                    f"{folder}{e.name}/" if e.is_dir(follow_symlinks=False) else folder + e.name
-                    for e in entries
-                }
+            status = os.lstat(self._prefix + folder)
+            found = self._listings.get(folder, status)
+            if found is None:
+                with os.scandir(self._prefix + folder) as entries:
+                    found = {folder + _name_with_slash(entry) for entry in entries}
+                self._listings.put(folder, status, found, began)
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             return set()
-        if is_settled(stamp, now):
-            self._listings[folder] = stamp, found
         return found
 
-    def read(self, paths: Iterable[str]) -> Files:
-        """Paths that a survey found. Whatever is neither a file nor a link is left out."""
-        files = {}
-        now = time.time_ns()
+    def read(self, paths: Iterable[str]) -> Snapshot:
+        """Read paths that a survey found, and store their contents. Only files and links count."""
+        ids = {}
+        modes = {}
+        began = time.time_ns()
+        cached = self._entries.get
         with self._anchor() as (prefix, folder):
             for path in paths:
                 try:
                     status = os.lstat(prefix + path, dir_fd=folder)
-                    stamp = stamp_of(status)
-                    known = self._entries.get(path)
-                    if known is not None and known[0] == stamp:
-                        files[path] = known[1]
-                    elif entry := self._load(self._prefix + path, status.st_mode):
-                        files[path] = entry
-                        if is_settled(stamp, now):
-                            self._entries[path] = stamp, entry
+                    entry = cached(path, status) or self._load(path, status, began)
                 except (FileNotFoundError, NotADirectoryError):
                     continue
-        return files
+                if entry is not None:
+                    mode, ids[path] = entry
+                    if mode != REGULAR:
+                        modes[path] = mode
+        return Snapshot(ids, modes)
 
     def entry(self, path: str) -> Entry | None:
-        """Any path. Nothing lies beyond a link."""
-        return None if self.is_blocked(path) else self.read([path]).get(path)
+        """Return the file at any path. Nothing lies beyond a link."""
+        if self.is_blocked(path):
+            return None
+        return self.read([path]).entry(path)
 
     def is_blocked(self, path: str) -> bool:
-        """Is there a link or a file where this path needs a folder?"""
+        """Return whether there is a link or a file where this path needs a folder."""
         folders = (self.root / parent for parent in parents(path))
         return any(folder.is_symlink() or folder.is_file() for folder in folders)
 
@@ -124,9 +116,7 @@ class WorkTree:
         if entry.mode == LINK:
             target.symlink_to(os.fsdecode(self._objects.get(entry.blob)))
             return
-        mode = 0o666 if permissions is None else permissions
-        if bool(mode & stat.S_IXUSR) != (entry.mode == EXECUTABLE):
-            mode = mode | (mode & 0o444) >> 2 if entry.mode == EXECUTABLE else mode & ~0o111
+        mode = _permissions_for(entry, 0o666 if permissions is None else permissions)
         with open(target, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             self._objects.copy_to(entry.blob, file)
         if permissions is not None:
@@ -147,7 +137,7 @@ class WorkTree:
 
     @contextmanager
     def _anchor(self) -> Iterator[tuple[str, int | None]]:
-        """Looking a file up from the open root spares the kernel the folders above it."""
+        """Yield how to look files up. From the open root, the kernel skips the folders above it."""
         try:
             folder = os.open(self.root, os.O_RDONLY)
         except OSError:  # as on Windows
@@ -158,10 +148,29 @@ class WorkTree:
         finally:
             os.close(folder)
 
-    def _load(self, path: str, mode: int) -> Entry | None:
-        if stat.S_ISLNK(mode):
-            # Path.readlink would tidy the target.
-            return Entry(LINK, self._objects.put(os.fsencode(os.readlink(path))))  # noqa: PTH115
-        if not stat.S_ISREG(mode):
+    def _load(self, path: str, status: os.stat_result, began: int) -> Entry | None:
+        file = self._prefix + path
+        if stat.S_ISLNK(status.st_mode):
+            target = os.readlink(file)  # noqa: PTH115 (Path.readlink would tidy it)
+            entry = Entry(LINK, self._objects.put(os.fsencode(target)))
+        elif stat.S_ISREG(status.st_mode):
+            mode = EXECUTABLE if status.st_mode & stat.S_IXUSR else REGULAR
+            entry = Entry(mode, self._objects.put_file(file))
+        else:
             return None
-        return Entry(EXECUTABLE if mode & stat.S_IXUSR else REGULAR, self._objects.put_file(path))
+        self._entries.put(path, status, entry, began)
+        return entry
+
+
+def _name_with_slash(entry: os.DirEntry[str]) -> str:
+    return f"{entry.name}/" if entry.is_dir(follow_symlinks=False) else entry.name
+
+
+def _permissions_for(entry: Entry, permissions: int) -> int:
+    """Return the permissions, changed only if they disagree with the entry on being executable."""
+    is_executable = bool(permissions & stat.S_IXUSR)
+    if entry.mode == EXECUTABLE and not is_executable:
+        return permissions | (permissions & 0o444) >> 2
+    if entry.mode != EXECUTABLE and is_executable:
+        return permissions & ~0o111
+    return permissions

@@ -229,7 +229,7 @@ def test_an_edit_does_not_land_while_its_answer_cannot_be_kept(sandbox, mode):
             raise store.JournalFailed("disk is full")
 
         if "FULL" in os.environ:
-            answers.Answers.add = refuse
+            answers.AnswerTable.add = refuse
         """,
     )
     sandbox.workflow('@once\ndef edit(agent): agent("a", "append notes line", may_write="notes")')

@@ -61,29 +61,29 @@ def make_graph(count):
     return graph
 
 
-def run(graph, chance, seed, spread=6):
+def run(graph, chance, seed, spread=6, earlier=None):
     """An item's outcome depends on its input alone, and many results are equal."""
-    ready, ran = graph.start(), []
+    ready, ran = graph.start(earlier or {}), []
     while ready:
         place = chance.randrange(len(ready))
         ready[place], ready[-1] = ready[-1], ready[place]
         ran.append(node := ready.pop())
-        own = random.Random(f"{seed} {node.stage.name} {node.record.value}")
-        single = node.stage.kind == "gather"
+        own = random.Random(f"{seed} {node.step.name} {node.record.value}")
+        single = node.step.kind == "gather"
         node.record.status = "passed" if single else own.choice(["passed"] * 4 + ["failed"])
         if node.record.status == "passed":
             count = 1 if single else own.randrange(3)
             node.record.results = [json.dumps(own.randrange(spread)) for _ in range(count)]
         # What the engine reads of every item.
-        _ = node.lineage, node.blocker, node.missing, node.edited_upstream, node.stage.feeds
+        _ = node.lineage, node.blocker, node.missing, node.edited_upstream, node.step.feeds
         ready += graph.finish(node)
     assert sorted(node.record.name for node in ran) == sorted(graph.records)
-    assert all(stage.ended for stage in graph.stages)
+    assert all(step.ended for step in graph.steps)
     return {name: record.parent for name, record in graph.records.items()}
 
 
 def summary(graph):
-    feeds = {name: feed.results for name, feed in graph.stages[-1].feeds.items()}
+    feeds = {name: feed.results for name, feed in graph.steps[-1].feeds.items()}
     return feeds, sorted(graph.records), [(r.value, r.status) for r in graph.in_order()]
 
 
@@ -100,17 +100,14 @@ def test_equal_results_keep_their_names_from_run_to_run(seed):
     chance = random.Random(seed)
     for _ in range(10):
         parents = run(make_graph(12), chance, seed)
-        again = make_graph(12)
-        again.earlier_parents = parents
-        assert run(again, chance, seed) == parents
+        assert run(make_graph(12), chance, seed, earlier=parents) == parents
 
 
 @seeds
 def test_names_from_unrelated_runs_change_nothing_but_names(seed):
     chance, fresh, used = random.Random(seed), make_graph(12), make_graph(12)
     run(fresh, chance, seed)
-    used.earlier_parents = run(make_graph(15), chance, seed + 1)
-    run(used, chance, seed)
+    run(used, chance, seed, earlier=run(make_graph(15), chance, seed + 1))
     assert summary(used)[::2] == summary(fresh)[::2]
 
 
@@ -119,10 +116,10 @@ def test_each_chain_falls_to_one_shard(seed):
     graph = make_graph(20)
     run(graph, random.Random(seed), seed)
     shards = [Selection(shard=(index, 3)) for index in (1, 2, 3)]
-    for node in (node for stage in graph.stages if stage.kind == "each" for node in stage.nodes):
-        picks = [shard.picks(node) for shard in shards]
+    for node in (node for step in graph.steps if step.kind == "each" for node in step.items):
+        picks = [shard.selects(node) for shard in shards]
         assert sum(picks) == 1
-        assert picks == [shard.picks(node.parent or node) for shard in shards]
+        assert picks == [shard.selects(node.parent or node) for shard in shards]
 
 
 @seeds
@@ -131,7 +128,7 @@ def test_branches_get_their_ranks_again_in_any_order(seed):
     calls = [(chance.choice("pq"), f"/{chance.randrange(4)}") for _ in range(20)]
     runs = []
     for _ in range(4):
-        ranks, taken = Ranks(journal.shelf("ranks")), {call: [] for call in calls}
+        ranks, taken = Ranks(journal.table("ranks")), {call: [] for call in calls}
         for call in chance.sample(calls, len(calls)):
             taken[call].append(ranks.take(*call))
         runs.append(taken)

@@ -6,12 +6,12 @@ from dataclasses import replace
 import pytest
 
 from pytest_dynworkflow.journal.cache import JobCache
-from pytest_dynworkflow.journal.clock import next_tick
+from pytest_dynworkflow.journal.file_times import next_tick
 from pytest_dynworkflow.journal.store import Journal
 from pytest_dynworkflow.model.answers import Answer, DeclaredInputs
 from pytest_dynworkflow.model.calls import UNTRACED, Search, Trace
 from pytest_dynworkflow.project.project import Project
-from tests.journal.runs import JOURNAL, PASSED, ask, ask_once, key, run
+from tests.journal.runs import JOURNAL, PASSED, PAYLOAD, ask, ask_once, carry, keep, key, run
 from tests.project.folders import git, write
 
 
@@ -52,10 +52,10 @@ def test_an_ignored_folder_counts_once_it_is_named(root, options):
 
 def test_why_names_the_part_of_the_key(root):
     ask_once(root, inputs=[])
-    with run(root) as memory:
+    with run(root) as cache:
         parts = ("prompt", "schema", "agent", "edits", "rank", "item")
-        reasons = [memory.look_up(key(**{part: "x"}), DeclaredInputs([], [])).why for part in parts]
-        assert ask(memory, inputs=["a.py"]) == "inputs changed"
+        reasons = [cache.look_up(key(**{part: "x"}), DeclaredInputs([], [])).why for part in parts]
+        assert ask(cache, inputs=["a.py"]) == "inputs changed"
     assert reasons == [
         "prompt changed",
         "schema changed",
@@ -67,17 +67,19 @@ def test_why_names_the_part_of_the_key(root):
 
 
 def test_calls_with_named_inputs_never_scan(root, monkeypatch):
-    monkeypatch.delattr(Project, "scan")
+    monkeypatch.delattr(Project, "snapshot_with_untracked")
     assert [ask_once(root, inputs=["a.py"]) for _ in range(2)] == ["new item", ""]
 
 
 def test_an_unchanged_rerun_without_budget_scans_once(root, no_budget, monkeypatch):
-    scans, scan = [], Project.scan
-    monkeypatch.setattr(Project, "scan", lambda self: scans.append(1) or scan(self))
+    scans, scan = [], Project.snapshot_with_untracked
+    monkeypatch.setattr(
+        Project, "snapshot_with_untracked", lambda self: scans.append(1) or scan(self)
+    )
     for expected in ("new item", ""):
         scans.clear()
-        with run(root) as memory:
-            assert {ask(memory, str(n)) for n in range(20)} == {expected}
+        with run(root) as cache:
+            assert {ask(cache, str(n)) for n in range(20)} == {expected}
     assert len(scans) == 1
 
 
@@ -90,13 +92,13 @@ def test_switching_back_to_a_branch_hits(root):
 
 def test_a_fresh_answer_supersedes_only_once_it_has_arrived(root):
     ask_once(root, trace=Trace(), text="old")
-    with run(root) as memory:
-        now = memory.now()
-        assert memory.look_up(key(), DeclaredInputs(), fresh=lambda call: now).why == "asked afresh"
-        assert memory.look_up(key(), DeclaredInputs()).answer.text == "old"
-        ask(memory, trace=Trace(["a.py"]), text="new", fresh=lambda call: now)
-        assert ask(memory, fresh=lambda call: now) == ""
-        assert memory.look_up(key(), DeclaredInputs()).answer.text == "new"
+    with run(root) as cache:
+        now = cache.now()
+        assert cache.look_up(key(), DeclaredInputs(), fresh=lambda call: now).why == "asked afresh"
+        assert cache.look_up(key(), DeclaredInputs()).answer.text == "old"
+        ask(cache, trace=Trace(["a.py"]), text="new", fresh=lambda call: now)
+        assert ask(cache, fresh=lambda call: now) == ""
+        assert cache.look_up(key(), DeclaredInputs()).answer.text == "new"
     assert ask_once(write(root, {"a.py": "other"})) == "a.py changed"
 
 
@@ -110,12 +112,12 @@ def test_an_edit_that_is_taken_back_during_the_call_spoils_it(root, request, bud
         write(root, {"src/b.py": "b\n"})
 
     request.getfixturevalue(budget)
-    with run(root) as memory:
-        ask(memory, during=edit_and_revert, **options)
-        memory.keep_item("item", "s", PASSED, [], False)
-    with run(root) as memory:
-        assert memory.carry("item", "s") is None
-        assert ask(memory, **options) == "src/b.py changed during the call"
+    with run(root) as cache:
+        ask(cache, during=edit_and_revert, **options)
+        keep(cache, "item", PASSED)
+    with run(root) as cache:
+        assert carry(cache, "item") is None
+        assert ask(cache, **options) == "src/b.py changed during the call"
     assert ask_once(root, **options) == ""
 
 
@@ -135,47 +137,47 @@ def test_a_new_cache_folder_is_not_taken_for_a_deletion(root):
 
 @pytest.mark.parametrize("options", [{}, {"inputs": ["a.py"]}, {"trace": Trace(["a.py"])}])
 def test_an_edit_after_the_workspace_was_taken_spoils_the_call(root, options):
-    with run(root) as memory:
+    with run(root) as cache:
         since = time.time()
         next_tick()
         write(root, {"a.py": "later"})
-        ask(memory, since=since, **options)
+        ask(cache, copied_at=since, **options)
     assert ask_once(root, **options) == "a.py changed during the call"
 
 
 @pytest.mark.parametrize("budget", ["ample_budget", "no_budget"])
 def test_a_call_after_a_step_wrote_a_file_rests_on_that_file(root, request, budget):
     request.getfixturevalue(budget)
-    with run(root) as memory:
-        memory.observe()
+    with run(root) as cache:
+        cache.scan_once()
         write(root, {"src/plan.md": "plan"})
         next_tick()
-        ask(memory)
+        ask(cache)
     assert ask_once(root) == ""
     (root / "src/plan.md").unlink()
     assert ask_once(root) == "src/plan.md changed"
 
 
 def test_a_step_may_write_an_ignored_file_and_ask_at_once(root):
-    with run(root) as memory:
-        memory.observe()
+    with run(root) as cache:
+        cache.scan_once()
         for name in "12345":
             write(root, {f"build/{name}": "x"})
-            ask(memory, name, Trace([f"build/{name}"]), during=lambda: time.sleep(0.025))
-        assert [ask(memory, name) for name in "12345"] == [""] * 5
+            ask(cache, name, Trace([f"build/{name}"]), during=lambda: time.sleep(0.025))
+        assert [ask(cache, name) for name in "12345"] == [""] * 5
 
 
 def test_an_edit_shows_within_the_run(root):
     (root / "empty").mkdir()
-    with run(root) as memory:
-        ask(memory)
-        ask(memory, "named", inputs=["a.py"])
+    with run(root) as cache:
+        ask(cache)
+        ask(cache, "named", inputs=["a.py"])
         for content in "123":
             write(root, {"a.py": content})
-            assert ask(memory, "named", inputs=["a.py"]) == "a.py changed"
-        assert ask(memory) == "a.py changed"
+            assert ask(cache, "named", inputs=["a.py"]) == "a.py changed"
+        assert ask(cache) == "a.py changed"
         write(root, {"empty/new": ""})
-        assert ask(memory) == "empty/new changed"
+        assert ask(cache) == "empty/new changed"
 
 
 def test_the_output_of_an_earlier_run_is_no_change(root):
@@ -192,8 +194,8 @@ def test_a_copy_elsewhere_hits_and_special_files_are_not_read(root, tmp_path):
     def ask_all(top):
         beside = str(top / "beside")
         trace = Trace([str(top / "project/a.py"), beside, str(tmp_path / "pipe"), "/dev/zero"])
-        with run(top / "project") as memory:
-            return [ask(memory), ask(memory, "t", trace), ask(memory, "i", inputs=[beside])]
+        with run(top / "project") as cache:
+            return [ask(cache), ask(cache, "t", trace), ask(cache, "i", inputs=[beside])]
 
     os.mkfifo(tmp_path / "pipe")
     ask_all(write(tmp_path, {"beside": "1"}))
@@ -207,19 +209,19 @@ def test_a_copy_elsewhere_hits_and_special_files_are_not_read(root, tmp_path):
 
 def test_items_are_carried_while_their_grounds_hold(root):
     def carried():
-        with run(root, read_only=True) as memory:
-            return [name for name in ("own", "call", "whole") if memory.carry(name, "s") == PASSED]
+        with run(root, read_only=True) as cache:
+            return [name for name in ("own", "call", "whole") if carry(cache, name) == PAYLOAD]
 
-    with run(root) as memory:
+    with run(root) as cache:
         for name in ("own", "call", "whole"):
-            memory.begin_item(name)
-        ask(memory, "call", Trace(["src/b.py"]))
-        memory.look_up(key("call", rank="1"), DeclaredInputs())
-        memory.keep_item("own", "s", PASSED, ["a.py"], False)
-        memory.keep_item("call", "s", PASSED, [], False)
-        memory.keep_item("whole", "s", PASSED, [], True)
-        assert memory.carry("own", "other signature") is None
-        assert memory.answers_holding("call") == (1, 2)
+            cache.begin_item(name)
+        ask(cache, "call", Trace(["src/b.py"]))
+        cache.look_up(key("call", rank="1"), DeclaredInputs())
+        keep(cache, "own", PASSED, files=["a.py"])
+        keep(cache, "call", PASSED)
+        keep(cache, "whole", PASSED, whole_project=True)
+        assert cache.holding_outcome("own", "other signature") is None
+        assert cache.answers_holding("call") == (1, 2)
     assert carried() == ["own", "call", "whole"]
     for path, left in {"new": ["own", "call"], "src/b.py": ["own"], "a.py": []}.items():
         write(root, {path: "edited"})
@@ -227,30 +229,30 @@ def test_items_are_carried_while_their_grounds_hold(root):
 
 
 def test_an_item_that_has_got_a_new_answer_is_not_finished(root):
-    with run(root) as memory:
-        memory.keep_item("item", "s", PASSED, [], False)
-        memory.begin_item("item")
-        ask(memory)
-        memory.begin_item("first", "parent")
-        memory.record(memory.look_up(key("first"), DeclaredInputs()).ticket, Answer("x"), UNTRACED)
-    with run(root) as memory:
-        kept = memory.kept_items()
+    with run(root) as cache:
+        keep(cache, "item", PASSED)
+        cache.begin_item("item")
+        ask(cache)
+        cache.begin_item("first", "parent")
+        cache.record(cache.look_up(key("first"), DeclaredInputs()).pending, Answer("x"), UNTRACED)
+    with run(root) as cache:
+        kept = cache.summaries()
         assert {name: each.status for name, each in kept.items()} == dict.fromkeys(
             ["item", "first"], "running"
         )
         assert (kept["item"].parent, kept["item"].seconds) == ("parent", 1.5)
-        assert memory.carry("item", "s") is None
-        assert memory.answers_holding("first") == (1, 1)
+        assert carry(cache, "item") is None
+        assert cache.answers_holding("first") == (1, 1)
 
 
 def test_a_rerun_that_ends_the_same_writes_nothing(root):
     def written(kept):
-        with run(root) as memory:
-            connection = memory._journal._connection
-            memory.begin_item("item", "parent")
-            ask(memory, inputs=["a.py"], trace=Trace())
-            memory.keep_item("item", "s", kept, [], False)
-            memory.close()
+        with run(root) as cache:
+            connection = cache._journal._connection
+            cache.begin_item("item", "parent")
+            ask(cache, inputs=["a.py"], trace=Trace())
+            keep(cache, "item", kept)
+            cache.close()
             return connection.total_changes
 
     assert written(PASSED) > 0

@@ -3,23 +3,23 @@ from contextlib import ExitStack
 
 import pytest
 
-from pytest_dynworkflow.journal.cache import JobCache
+from pytest_dynworkflow.journal.cache import Hit, JobCache, Miss
 from pytest_dynworkflow.journal.store import Journal
 from pytest_dynworkflow.model.answers import Answer, DeclaredInputs
 from pytest_dynworkflow.model.calls import UNTRACED, Search, Trace
-from pytest_dynworkflow.project.contents import blob_id
 from pytest_dynworkflow.project.project import Project
+from pytest_dynworkflow.project.snapshot import blob_id
 from tests.journal.runs import ask, key, run, start_run
 from tests.project.folders import commit, git, write
 
 
 def ask_both(root):
-    with run(root) as memory:
-        return [ask(memory), ask(memory, "named", inputs=["a.py"])]
+    with run(root) as cache:
+        return [ask(cache), ask(cache, "named", inputs=["a.py"])]
 
 
-def land(memory, root, files):
-    with memory.own_edit(list(files)):
+def land(cache, root, files):
+    with cache.own_edit(list(files)):
         change(root, files)
 
 
@@ -37,9 +37,9 @@ def test_own_edits_never_count_even_once_committed_under_autocrlf(root, crlf_in_
     commit(root, {"a.py": "a\r\n"})
     git(root, "config", "core.autocrlf", "true")
     ask_both(root)
-    with run(root) as memory:
-        land(memory, root, {"a.py": "1\r\n", "new/n.py": "n\r\n", "src/b.py": None})
-        land(memory, root, {"a.py": "2\r\n"})
+    with run(root) as cache:
+        land(cache, root, {"a.py": "1\r\n", "new/n.py": "n\r\n", "src/b.py": None})
+        land(cache, root, {"a.py": "2\r\n"})
     assert ask_both(root) == ["", ""]
     assert ask_both(commit(root)) == ["", ""]
     assert ask_both(write(root, {"a.py": "the user's"})) == ["a.py changed"] * 2
@@ -49,14 +49,14 @@ def test_own_edits_never_count_even_once_committed_under_autocrlf(root, crlf_in_
 def test_a_landing_spoils_no_call_but_hides_no_edit_of_the_user(root, options):
     def user_then_landing():
         write(root, {"a.py": "user"})
-        land(memory, root, {"a.py": "2"})
+        land(cache, root, {"a.py": "2"})
 
-    with run(root) as memory:
+    with run(root) as cache:
         files = {"a.py": "1", "x": "x", "src/b.py": None}
-        ask(memory, during=lambda: land(memory, root, files), **options)
-        assert ask(memory, **options) == ""
-        ask(memory, "second", during=user_then_landing, **options)
-        assert ask(memory, "second", **options) == "a.py changed during the call"
+        ask(cache, during=lambda: land(cache, root, files), **options)
+        assert ask(cache, **options) == ""
+        ask(cache, "second", during=user_then_landing, **options)
+        assert ask(cache, "second", **options) == "a.py changed during the call"
 
 
 def test_the_edit_of_another_workflow_counts(root):
@@ -71,19 +71,19 @@ def test_the_edit_of_another_workflow_counts(root):
 @pytest.mark.parametrize(("afterwards", "why"), [({}, ""), ({"a.py": "user"}, "a.py changed")])
 def test_a_kill_inside_a_landing(root, afterwards, why):
     ask_both(root)
-    edit = f"memory.own_edit(['a.py'], {{'a.py': {blob_id(b'landed')!r}}})"
+    edit = f"cache.own_edit(['a.py'], {{'a.py': {blob_id(b'landed')!r}}})"
     assert start_run(root, f"with {edit}: (root / 'a.py').write_bytes(b'landed'); kill()").wait()
     assert ask_both(write(root, afterwards)) == [why, why]
 
 
 def test_taking_back_a_killed_landing_keeps_the_earlier_ones(root):
     ask_both(root)
-    with run(root) as memory:
-        land(memory, root, {"a.py": "first"})
-    line = "with memory.own_edit(['a.py']): (root / 'a.py').write_bytes(b'second'); kill()"
+    with run(root) as cache:
+        land(cache, root, {"a.py": "first"})
+    line = "with cache.own_edit(['a.py']): (root / 'a.py').write_bytes(b'second'); kill()"
     assert start_run(root, line).wait()
-    with run(root) as memory:
-        land(memory, root, {"a.py": "first"})
+    with run(root) as cache:
+        land(cache, root, {"a.py": "first"})
     assert ask_both(root) == ["", ""]
 
 
@@ -104,7 +104,7 @@ def test_a_call_hits_exactly_when_the_users_files_are_as_they_were(root, seed):
     edited = set()  # the files that hold a landed edit now
     answered = []
     with ExitStack() as stack:
-        memory = stack.enter_context(run(root))
+        cache = stack.enter_context(run(root))
         for step in range(90):
             action, path = chance.random(), chance.choice(PATHS)
             if action < 0.2:
@@ -112,22 +112,23 @@ def test_a_call_hits_exactly_when_the_users_files_are_as_they_were(root, seed):
                 change(root, {path: users[path]})
                 edited.discard(path)
             elif action < 0.28:
-                land(memory, root, {path: f"landed {step}"})
+                land(cache, root, {path: f"landed {step}"})
                 edited.add(path)
             elif action < 0.31:
                 commit(root)
             elif action < 0.38:
                 stack.close()
-                memory = stack.enter_context(run(root))
+                cache = stack.enter_context(run(root))
             else:
                 name = chance.choice(list(CALLS))
                 watch, trace, seen = CALLS[name]
                 truth = repr([name, [users[path] for path in seen]])
-                lookup = memory.look_up(key(name), watch)
+                lookup = cache.look_up(key(name), watch)
                 # An answer that saw a landed edit goes once the user has taken that back.
                 if any(truth == then and saw <= edited for then, saw in answered):
-                    assert lookup.answer == Answer(truth), (step, lookup.why)
+                    assert isinstance(lookup, Hit), (step, lookup.why)
+                    assert lookup.answer == Answer(truth), step
                 else:
-                    assert lookup.answer is None, step
-                    memory.record(lookup.ticket, Answer(truth), trace)
+                    assert isinstance(lookup, Miss), step
+                    cache.record(lookup.pending, Answer(truth), trace)
                     answered.append((truth, edited & set(seen)))

@@ -6,14 +6,26 @@ from contextlib import closing
 import pytest
 
 from pytest_dynworkflow.journal import upkeep
-from pytest_dynworkflow.journal.cache import JobCache, Kept
+from pytest_dynworkflow.journal.cache import Hit, JobCache
+from pytest_dynworkflow.journal.outcomes import ItemSummary
 from pytest_dynworkflow.journal.store import Journal, count_answers, merge, prune
 from pytest_dynworkflow.model.answers import Answer, DeclaredInputs
 from pytest_dynworkflow.model.calls import Trace, Usage
 from pytest_dynworkflow.model.edits import Edit
 from pytest_dynworkflow.model.errors import SetupError, WorkflowError
 from pytest_dynworkflow.project.project import Project
-from tests.journal.runs import JOURNAL, PASSED, ask, ask_once, key, run, start_run
+from tests.journal.runs import (
+    JOURNAL,
+    PASSED,
+    PAYLOAD,
+    ask,
+    ask_once,
+    carry,
+    keep,
+    key,
+    run,
+    start_run,
+)
 from tests.project.folders import write
 
 
@@ -29,34 +41,34 @@ def on_disk(root):
 def test_an_answer_comes_back_exactly(root):
     edit = Edit(b"\n\0\xff", ["é\udcff"])
     answer = Answer("\ud83d\ude00\0\né", Usage(1, None, 3, 0.1, True), edit, ["x"])
-    with run(root) as memory:
-        memory.record(
-            memory.look_up(key("\udcff"), DeclaredInputs()).ticket, answer, Trace(["\udcff"])
+    with run(root) as cache:
+        cache.record(
+            cache.look_up(key("\udcff"), DeclaredInputs()).pending, answer, Trace(["\udcff"])
         )
-    with run(root) as memory:
-        assert memory.look_up(key("\udcff"), DeclaredInputs()).answer == answer
+    with run(root) as cache:
+        assert cache.look_up(key("\udcff"), DeclaredInputs()).answer == answer
     assert list(on_disk(root)) == ["journal.sqlite"]
 
 
 def test_a_kill_loses_nothing_and_reading_changes_nothing(root):
-    with run(root, read_only=True) as memory:
-        ask(memory)
+    with run(root, read_only=True) as cache:
+        ask(cache)
     assert not (root / JOURNAL).parent.exists()
-    assert start_run(root, "ask(memory); kill()").wait()
+    assert start_run(root, "ask(cache); kill()").wait()
     for _ in ("with the log of the killed run", "after a clean end"):
         before = on_disk(root)
-        with run(root, read_only=True) as memory:
-            assert [ask(memory), ask(memory, "other")] == ["", "new item"]
+        with run(root, read_only=True) as cache:
+            assert [ask(cache), ask(cache, "other")] == ["", "new item"]
         assert count_answers(root / JOURNAL) == 1
         assert on_disk(root) == before
         assert ask_once(root) == ""
 
 
 def test_two_runs_at_once(root):
-    lines = [f"for n in range(150): ask(memory, f'{name}{{n}}')" for name in "ab"]
+    lines = [f"for n in range(150): ask(cache, f'{name}{{n}}')" for name in "ab"]
     assert [child.wait() for child in [start_run(root, line) for line in lines]] == [0, 0]
-    with run(root) as memory:
-        assert {ask(memory, f"{name}{n}") for name in "ab" for n in range(150)} == {""}
+    with run(root) as cache:
+        assert {ask(cache, f"{name}{n}") for name in "ab" for n in range(150)} == {""}
 
 
 def test_a_damaged_journal_is_set_aside(root):
@@ -76,11 +88,11 @@ def test_damage_that_shows_during_a_run_costs_only_what_it_hit(root):
         file.seek((page - 1) * size)
         file.write(b"\xff" * size)
     with closing(Journal.open(root / JOURNAL)) as journal:
-        memory = JobCache(journal, Project(root), "flow.py", [])
+        cache = JobCache(journal, Project(root), "flow.py", [])
         assert not journal.notices
-        memory.begin_item("item", "parent")
+        cache.begin_item("item", "parent")
         assert "set aside" in journal.notices[0]
-        assert ask(memory) == ""
+        assert ask(cache) == ""
     assert len(on_disk(root)) == 2
 
 
@@ -109,60 +121,61 @@ def test_a_file_that_is_not_ours_to_change_is_refused(root, pragma, message):
 def test_an_unwritable_place_is_announced(root):
     with closing(Journal.open(root / "a.py/journal")) as journal:
         assert "cannot be kept" in journal.notices[0]
-        memory = JobCache(journal, Project(root), "flow.py", [])
-        assert [ask(memory), ask(memory)] == ["new item", ""]
+        cache = JobCache(journal, Project(root), "flow.py", [])
+        assert [ask(cache), ask(cache)] == ["new item", ""]
 
 
 def test_a_full_disk_is_a_clear_error(root):
     with closing(Journal.open(root / JOURNAL)) as journal:
-        memory = JobCache(journal, Project(root), "flow.py", [])
-        ask(memory)
+        cache = JobCache(journal, Project(root), "flow.py", [])
+        ask(cache)
         journal.read("PRAGMA max_page_count = 1")
         with pytest.raises(WorkflowError, match=r"disk is full\. Free some space"):
-            ask(memory, "large", text="x" * 100_000)
+            ask(cache, "large", text="x" * 100_000)
     assert ask_once(root) == ""
 
 
 def test_secrets_are_restored_but_never_stored(root, monkeypatch):
     def read_back():
         with closing(Journal.open(root / JOURNAL)) as journal:
-            memory = JobCache(journal, Project(root), "flow.py", [])
-            found = memory.look_up(key(), DeclaredInputs([], [])).answer
-            return found, memory.carry(secret, "s"), journal.shelf("s").get(secret)
+            cache = JobCache(journal, Project(root), "flow.py", [])
+            lookup = cache.look_up(key(), DeclaredInputs([], []))
+            found = lookup.answer if isinstance(lookup, Hit) else None
+            return found, carry(cache, secret), journal.table("s").get(secret)
 
     secret = 'hunter2"hunter2é'
     monkeypatch.setenv("SERVICE_TOKEN", secret)
     answer = Answer(f"{secret} {json.dumps(secret)}", edit=Edit(secret.encode()), denied=[secret])
-    kept = Kept("passed", False, secret, 0, [], json.dumps(json.dumps(secret)))
+    payload = json.dumps(json.dumps(secret))
     with closing(Journal.open(root / JOURNAL)) as journal:
-        memory = JobCache(journal, Project(root), "flow.py", [])
-        memory.record(memory.look_up(key(), DeclaredInputs([], [])).ticket, answer, Trace())
-        memory.keep_item(secret, "s", kept, [], False)
-        journal.shelf("s").put(secret, secret.encode())
+        cache = JobCache(journal, Project(root), "flow.py", [])
+        cache.record(cache.look_up(key(), DeclaredInputs([], [])).pending, answer, Trace())
+        keep(cache, secret, ItemSummary("passed", False, secret, 0, []), payload)
+        journal.table("s").put(secret, secret.encode())
     assert b"hunter2" not in (root / JOURNAL).read_bytes()
-    assert read_back() == (answer, kept, secret.encode())
+    assert read_back() == (answer, payload, secret.encode())
     monkeypatch.setenv("SERVICE_TOKEN", "another value")
     assert read_back() == (None, None, None)
     monkeypatch.delenv("SERVICE_TOKEN")
     assert read_back() == (None, None, None)
 
 
-def test_shelves_are_separate():
+def test_tables_are_separate():
     with closing(Journal.open(None)) as journal:
-        shelf = journal.shelf("one")
+        table = journal.table("one")
         for name in "cba":
-            shelf.put(name, name.encode())
-        shelf.delete("b")
-        assert shelf.items() == [("a", b"a"), ("c", b"c")]
-        assert journal.shelf("two").get("a") is None
+            table.put(name, name.encode())
+        table.delete("b")
+        assert table.items() == [("a", b"a"), ("c", b"c")]
+        assert journal.table("two").get("a") is None
 
 
 def test_growth_is_bounded(root, monkeypatch):
-    with run(root) as memory:
-        ask(memory, "old")
+    with run(root) as cache:
+        ask(cache, "old")
         for n in range(12):
             write(root, {"a.py": str(n)})
-            ask(memory, inputs=["a.py"])
+            ask(cache, inputs=["a.py"])
     assert count_answers(root / JOURNAL) == 1 + upkeep.MOST_ANSWERS_PER_CALL
     for table in ("answers", "trees"):
         sql(root, f"UPDATE {table} SET used = used - 40")
@@ -173,15 +186,15 @@ def test_growth_is_bounded(root, monkeypatch):
 
 
 def test_prune_keeps_what_was_replayed_or_carried(root):
-    with run(root) as memory:
+    with run(root) as cache:
         for name in ("replayed", "carried", "unused"):
-            ask(memory, name)
-            memory.keep_item(name, "s", PASSED, [], False)
+            ask(cache, name)
+            keep(cache, name, PASSED)
     for table in ("answers", "items", "trees"):
         sql(root, f"UPDATE {table} SET used = used - 40")
-    with run(root) as memory:
-        ask(memory, "replayed")
-        memory.carry("carried", "s")
+    with run(root) as cache:
+        ask(cache, "replayed")
+        carry(cache, "carried")
     assert prune(root / JOURNAL, unused_days=30) == 1
     assert [ask_once(root, name) for name in ("replayed", "carried")] == ["", ""]
     assert prune(root / JOURNAL, unused_days=0) == 2
@@ -198,15 +211,15 @@ def test_a_changed_file_adds_little_to_the_stored_trees(root):
 def test_shards_merge(root, tmp_path):
     shards = [shutil.copytree(root, tmp_path / name) for name in "12"]
     for shard in shards:
-        with run(shard) as memory:
-            ask(memory, shard.name)
-            memory.keep_item(shard.name, "s", PASSED, [], False)
-            with memory.own_edit([shard.name]):
+        with run(shard) as cache:
+            ask(cache, shard.name)
+            keep(cache, shard.name, PASSED)
+            with cache.own_edit([shard.name]):
                 write(shard, {shard.name: "landed"})
     sources = [shard / JOURNAL for shard in shards]
     assert [merge(root / JOURNAL, sources) for _ in range(2)] == [2, 0]
-    with run(write(root, dict.fromkeys("12", "landed"))) as memory:
-        assert [(ask(memory, n), memory.carry(n, "s")) for n in "12"] == [("", PASSED)] * 2
+    with run(write(root, dict.fromkeys("12", "landed"))) as cache:
+        assert [(ask(cache, n), carry(cache, n)) for n in "12"] == [("", PAYLOAD)] * 2
     for bad, message in {"absent": "no journal at", "flow.py": "cannot merge"}.items():
         write(root, {"flow.py": "text" * 100})
         with pytest.raises(SetupError, match=message):
@@ -214,19 +227,19 @@ def test_shards_merge(root, tmp_path):
 
 
 def test_an_outcome_that_another_run_wrote_meanwhile_does_not_outlive_this_runs(tmp_path):
-    failed = Kept("failed", True, None, 1.0, [], "")
+    failed = ItemSummary("failed", True, None, 1.0, [])
 
     def end_elsewhere(item, kept):
         with run(tmp_path) as other:
-            other.keep_item(item, "signature", kept, [], False)
+            keep(other, item, kept)
 
     end_elsewhere("fails again", failed)
-    with run(tmp_path) as memory:
-        memory.kept_items()
+    with run(tmp_path) as cache:
+        cache.summaries()
         end_elsewhere("fails again", PASSED)
         end_elsewhere("never ends", PASSED)
-        memory.keep_item("fails again", "signature", failed, [], False)
-        ask(memory, "never ends")
-    with run(tmp_path) as memory:
-        statuses = {item: kept.status for item, kept in memory.kept_items().items()}
+        keep(cache, "fails again", failed)
+        ask(cache, "never ends")
+    with run(tmp_path) as cache:
+        statuses = {item: kept.status for item, kept in cache.summaries().items()}
     assert statuses == {"fails again": "failed", "never ends": "running"}

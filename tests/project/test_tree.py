@@ -38,7 +38,7 @@ def test_every_kind_of_project_gives_the_same_digest(tmp_path):
     projects = [Project(write(root, INSTALLED)) for root in roots]
     for project in projects:
         assert project.paths() == EXPECTED, project.root
-        assert project.digest() == projects[0].digest()
+        assert project.snapshot().ids == projects[0].snapshot().ids
     assert [bool(p.commit()) for p in projects[:5]] == [False, True, False, True, False]
 
 
@@ -50,18 +50,18 @@ def test_a_folder_that_is_itself_ignored(tmp_path):
 @pytest.mark.parametrize("flag", ["--assume-unchanged", "--skip-worktree"])
 def test_changes_that_git_is_told_to_overlook_are_seen(tmp_path, flag):
     project = Project(commit(tmp_path, {"a": "1", "gone": ""}))
-    before = project.digest()
+    before = project.snapshot().ids
     git(tmp_path, "update-index", flag, "a", "gone")
     write(tmp_path, {"a": "2"})
     (tmp_path / "gone").unlink()
     assert project.paths() == ["a"]
-    assert project.digest()["a"] != before["a"]
+    assert project.snapshot().ids["a"] != before["a"]
 
 
 def test_a_commit_under_autocrlf_changes_no_id(tmp_path):
     git(commit(tmp_path), "config", "core.autocrlf", "true")
-    before = Project(write(tmp_path, {"a": "1\r\n"})).digest()
-    assert Project(commit(tmp_path)).digest() == before
+    before = Project(write(tmp_path, {"a": "1\r\n"})).snapshot().ids
+    assert Project(commit(tmp_path)).snapshot().ids == before
 
 
 def test_nested_repositories_links_and_special_files(tmp_path):
@@ -72,10 +72,10 @@ def test_nested_repositories_links_and_special_files(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     (tmp_path / "link").symlink_to("/dev/zero")
     project = Project(tmp_path)
-    before = project.digest()
+    before = project.snapshot().ids
     assert sorted(before) == project.paths() == ["clone/c.py", "link", "module/m.py"]
     write(tmp_path, {"module/m.py": "2"})
-    assert project.digest() != before
+    assert project.snapshot().ids != before
 
 
 def test_named_outputs_are_left_out(tmp_path):

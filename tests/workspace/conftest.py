@@ -41,13 +41,13 @@ def pool_for():
 @pytest.fixture
 def new_run(root):
     """Ends the last run and starts another, with the same journal."""
-    shelf = KeyValueTable()
+    table = KeyValueTable()
     runs = []
 
     def start(**options):
         if runs:
             runs[-1].close()
-        runs.append(Run(root, shelf, f"run-{len(runs)}", **options))
+        runs.append(Run(root, table, f"run-{len(runs)}", **options))
         return runs[-1]
 
     yield start

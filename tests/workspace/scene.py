@@ -1,11 +1,12 @@
-"""A small project, and runs on it that drive the pool and the lander as the engine does."""
+"""A small project, and runs on it that drive the pool and the merge queue as the engine does."""
 
 import os
 import subprocess
 from contextlib import nullcontext
 
 from pytest_dynworkflow.landing.queue import MergeQueue
-from pytest_dynworkflow.model.edits import Check
+from pytest_dynworkflow.model.edits import Check, Verification
+from pytest_dynworkflow.processes.commands import CommandRunner
 from pytest_dynworkflow.project.project import Project
 from pytest_dynworkflow.workspace.pool import CopyPool
 
@@ -52,7 +53,9 @@ def contents(root, skip=(".git", ".dynamic-workflows")):
 
 
 def run_in(copy, *argv):
-    return subprocess.run(argv, cwd=copy.path, env=os.environ | copy.env, capture_output=True)
+    return subprocess.run(
+        argv, cwd=copy.path, env=os.environ | copy.variables(os.environ), capture_output=True
+    )
 
 
 def sh(script):
@@ -64,30 +67,48 @@ class KeyValueTable(dict):
 
 
 class Run:
-    def __init__(self, root, shelf, name, *, apply=True, workflow=WORKFLOW):
+    def __init__(self, root, table, name, *, apply=True, workflow=WORKFLOW):
         self.pool = CopyPool(Project(root))
-        self.lander = MergeQueue(
-            Project(root), workflow, name, shelf, lambda *_: nullcontext(), apply=apply, width=2
+        self.commands = []
+        self.queue = MergeQueue(
+            Project(root),
+            workflow,
+            name,
+            table,
+            lambda *_: nullcontext(),
+            self._runner_for,
+            os.environ,
+            apply=apply,
+            width=2,
         )
 
-    def start(self, item, *, rewind=None, after=(), remote=False):
+    def _runner_for(self, item, cancel):
+        def record(command, stdout, stderr):
+            self.commands.append((item, command))
+
+        return CommandRunner(nullcontext, record, cancel)
+
+    def start(self, item, *, rewind=None, upstream=(), remote=False):
         rewind = [item] if rewind is None else rewind
-        base = self.lander.base_for(item, rewind=rewind, after=after, remote=remote, worker="w")
+        base = self.queue.bases.base_for(
+            item, rewind=rewind, upstream=upstream, remote_worker="w" if remote else None
+        )
         return base, self.pool.acquire(base)
 
     def propose(self, item, files, checks=(), **options):
         base, copy = self.start(item, **options)
         write(copy.path, files)
         edit = copy.edit()
-        copy.release()
-        return item, base, edit, list(checks)
+        verification = Verification(list(checks), passed_on=copy.snapshot().id)
+        copy.close()
+        return item, base, edit, verification
 
     def land(self, *proposals):
-        futures = [self.lander.submit(*proposal) for proposal in proposals]
-        self.lander.flush()
+        futures = [self.queue.submit(*proposal) for proposal in proposals]
+        self.queue.flush()
         self.landings = [future.result(60) for future in futures]
         return [landing.state for landing in self.landings]
 
     def close(self):
         self.pool.close()
-        self.lander.close(cancel=False)
+        self.queue.close(cancel=False)

@@ -5,10 +5,11 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
-from pytest_dynworkflow.model.bases import Base
+from pytest_dynworkflow.model.edits import Base
 from pytest_dynworkflow.model.errors import ItemError, SetupError
 from pytest_dynworkflow.workspace import patches
 from tests.workspace.scene import LINES, commit, contents, git, run_in, text, write
@@ -62,7 +63,7 @@ def test_a_reused_copy_follows_the_user_and_forgets_the_last_item(root, pool_for
         paths.add(copy.path)
         assert contents(copy.path, skip) == contents(root, skip)
         assert git(copy.path, "status", "--porcelain") == b""
-        start = copy.mark()
+        start = copy.snapshot()
         scramble(copy.path)
         edited, edit = contents(copy.path, skip), copy.edit()
         copy.restore(start)
@@ -70,7 +71,7 @@ def test_a_reused_copy_follows_the_user_and_forgets_the_last_item(root, pool_for
         assert copy.apply(edit)
         assert contents(copy.path, skip) == edited
         assert copy.edit() == edit
-        copy.release()
+        copy.close()
     assert len(paths) == 1
 
 
@@ -95,7 +96,7 @@ def test_what_an_agent_does_with_git_reaches_neither_the_user_nor_the_edit(root,
 
     assert copy.edit().files == ["a.txt"]
     assert contents(root, skip=()) == before
-    copy.release()
+    copy.close()
     assert git(pool.acquire(Base()).path, "for-each-ref", "--format=%(refname)").split() == [
         b"refs/heads/workspace"
     ]
@@ -122,6 +123,29 @@ def test_patches_work_with_git_apply_and_in_another_checkout(root, pool_for, tmp
     assert contents(root) == contents(replayed.path) == contents(copy.path)
     assert b"rename from a.txt" in edit.patch
     assert replayed.edit() == edit
+
+
+def test_an_edit_with_a_name_that_git_refuses_is_an_error_and_not_half_a_patch(root, pool_for):
+    copy = pool_for(root).acquire(Base())
+    write(copy.path, {"b.txt": "new", "src/.GIT/file": "x"})
+    with pytest.raises(ItemError, match=r"cannot make a patch.*src/\.GIT/file"):
+        copy.edit()
+
+
+def test_a_copy_that_applied_a_patch_gives_the_patch_that_git_would_make(root, pool_for):
+    pool = pool_for(root)
+    copy = pool.acquire(Base())
+    write(copy.path, {"a.txt": LINES + "end\n", "b.txt": None, "new": "n"})
+    edit = copy.edit()
+    for start in (LINES, "typed\n" + LINES):
+        pool.close()
+        write(root, {"a.txt": start})
+        copy = pool.acquire(Base())
+        assert copy.apply(edit)
+        assert copy.edit() == patches.make_edit(
+            pool.source.store, copy.start.files, copy.snapshot()
+        )
+        assert (copy.edit() == edit) == (start == LINES)
 
 
 def test_an_old_patch_fits_a_file_that_changed_elsewhere_but_never_twice(root, pool_for):
@@ -152,9 +176,9 @@ def test_ignored_files_are_there_to_use_but_stay_out_of_the_edit(root, pool_for)
     git(root, "add", "-f", "build/tracked")
     copy = pool_for(root).acquire(Base())
     assert text(copy.path / "build/version.py") == "1"
-    assert copy.too_large == ["data/"]
+    assert copy.start.ignored.too_large == ["data/"]
 
-    mark = copy.mark()
+    mark = copy.snapshot()
     write(copy.path, dict.fromkeys(["build/version.py", "build/tracked", "build/new"], "2"))
     edit = copy.edit()
     copy.restore(mark)
@@ -203,10 +227,11 @@ def test_lfs_files_are_copied_and_landed_as_their_content(root, new_run):
 
 
 def test_a_second_copy_holds_the_start(root, pool_for):
-    copy = pool_for(root).acquire(Base())
+    pool = pool_for(root)
+    copy = pool.acquire(Base())
     write(copy.path, {"b.txt": "edited\n"})
     write(root, {"b.txt": "typed\n"})
-    with copy.at_start() as start:
+    with closing(pool.acquire_state(copy.start)) as start:
         assert (text(start.path / "b.txt"), text(copy.path / "b.txt")) == ("b\n", "edited\n")
 
 
@@ -215,18 +240,18 @@ def test_a_write_to_the_real_tree_is_told_from_a_landing(root, new_run):
     _, copy = run.start("x")
     run.land(run.propose("y", {"a.txt": "landed\n", "src/c.txt": None}))
     write(root, {"b.txt": "escaped\n", "src/new": ""})
-    assert copy.escaped() == ["b.txt", "src/new"]
+    assert run.pool.escaped_writes(copy) == ["b.txt", "src/new"]
 
 
 def test_a_folder_swapped_for_a_link_is_neither_read_nor_written_through(root, pool_for, tmp_path):
     write(tmp_path, {"outside/c.txt": "private\n"})
     copy = pool_for(root).acquire(Base())
-    mark = copy.mark()
-    for target in (mark, None):
+    mark = copy.snapshot()
+    for go_back in (lambda: copy.restore(mark), copy.reset):
         shutil.rmtree(copy.path / "src")
         (copy.path / "src").symlink_to(tmp_path / "outside")
         assert b"private" not in copy.edit().patch
-        copy.restore(target)
+        go_back()
         assert contents(copy.path) == contents(root)
     assert text(tmp_path / "outside/c.txt") == "private\n"
 
@@ -238,7 +263,7 @@ def test_threads_and_pools_never_share_a_copy(root, pool_for):
         copy = pools[number % 2].acquire(Base())
         write(copy.path, {f"file{number}": "x"})
         files = copy.edit().files
-        copy.release()
+        copy.close()
         return files
 
     with ThreadPoolExecutor(4) as threads:
@@ -286,11 +311,11 @@ def test_links_that_lead_elsewhere_in_a_copy_are_no_edit(root, pool_for, tmp_pat
     for name, target in (links | {"src/up": "..", "winding": "src/up/../outside"}).items():
         (root / name).symlink_to(target)
     copy = pool_for(root).acquire(Base())
-    mark = copy.mark()
+    mark = copy.snapshot()
     for _ in range(2):
         with copy.links_opened():
             assert text(copy.path / "out/file") == text(copy.path / "winding/file") == "theirs"
-            assert copy.mark() == mark
+            assert copy.snapshot() == mark
         assert not any((copy.path / name).exists() for name in ("out", "build/out", "winding"))
         assert (copy.path / "back").resolve() == copy.path / "src"
         assert (git(copy.path, "status", "--porcelain"), copy.ignored_writes()) == (b"", [])

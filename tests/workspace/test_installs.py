@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_dynworkflow.model.bases import Base
+from pytest_dynworkflow.model.edits import Base
 from tests.workspace.scene import commit, contents, run_in, text, write
 
 FINDER = """\
@@ -174,7 +174,7 @@ def test_pip_install_lasts_for_one_item_and_spares_the_users_environment(
     assert installed.returncode == 0, installed.stderr
     assert run_in(copy, f"{programs}python", "-c", TEST).stdout == b"new\n"
     assert (copy.edit().files, contents(tmp_path / where)) == ([], before)
-    copy.release()
+    copy.close()
     later = run_in(pool.acquire(Base()), f"{programs}python", "-c", TEST)
     assert (later.returncode, later.stdout) == (0, b"")
 
@@ -236,7 +236,7 @@ def test_packages_are_the_items_own_and_require_the_copy(
         assert (contents(top), text(tmp_path / "linked/index.js")) == (before, "theirs")
         with copy.links_opened():
             assert text(copy.path / up / "node_modules/linked/index.js") == "theirs"
-        copy.release()
+        copy.close()
 
 
 def test_a_python_that_is_no_virtual_environment_tests_the_copy_too(

@@ -11,8 +11,7 @@ import pytest
 from pytest_dynworkflow.landing import records
 from pytest_dynworkflow.landing.undo import undo
 from pytest_dynworkflow.landing.writer import Writer
-from pytest_dynworkflow.model.bases import Base
-from pytest_dynworkflow.model.edits import Edit
+from pytest_dynworkflow.model.edits import Base, Edit, Verification
 from pytest_dynworkflow.model.errors import SetupError
 from pytest_dynworkflow.workspace.store import CopyStore
 from tests.workspace.scene import LINES, WORKFLOW, contents, git, text, write
@@ -35,7 +34,7 @@ def test_an_edit_lands_exactly_stages_nothing_and_can_be_undone(root, new_run):
     (copy.path / "tool").chmod(0o755)
     (copy.path / "link").symlink_to("src")
 
-    assert run.land(("x", base, copy.edit(), [])) == ["applied"]
+    assert run.land(("x", base, copy.edit(), Verification())) == ["applied"]
 
     assert contents(root) == contents(copy.path)
     assert contents(root / ".git") == repository
@@ -75,10 +74,12 @@ def test_nothing_lands_through_a_link_or_in_the_repository(root, new_run, tmp_pa
     proposals = [run.propose(name, {f"{name}/file": "x\n"}) for name in ("out", "inner")]
     patch = proposals[0][2].patch
     for path in (b"../outside/file", b".git/config2", b"src/.GIT/x", os.fsencode(tmp_path / "f")):
-        proposals.append((str(path), Base(), Edit(patch.replace(b"out/file", path), ["x"]), []))
+        proposals.append(
+            (str(path), Base(), Edit(patch.replace(b"out/file", path), ["x"]), Verification())
+        )
     base, copy = run.start("link")
     (copy.path / "link").symlink_to("../outside")
-    proposals.append(("link", base, copy.edit(), []))
+    proposals.append(("link", base, copy.edit(), Verification()))
     (root / "out").symlink_to(tmp_path / "outside")
     (root / "inner").symlink_to(".git")
     before = contents(root, skip=())
@@ -111,6 +112,7 @@ def test_a_full_disk_lands_nothing(root, new_run, monkeypatch, call, failing):
 
 KILLED = f"""
 import os, pathlib, sys
+from pytest_dynworkflow.model.edits import Verification
 from tests.workspace.scene import Run, KeyValueTable
 run = Run(pathlib.Path(sys.argv[1]), KeyValueTable(), "killed")
 proposal = run.propose("x", {WIDE!r})
@@ -187,9 +189,9 @@ def test_without_apply_only_the_items_downstream_see_an_edit(root, new_run):
     before = contents(root, skip=())
     run = new_run(apply=False)
     assert run.land(run.propose("one", {"a.txt": TOP})) == ["patch only"]
-    run.land(run.propose("two", {"a.txt": BOTH, "b.txt": None}, after=["one"]))
+    run.land(run.propose("two", {"a.txt": BOTH, "b.txt": None}, upstream=["one"]))
 
-    _, downstream = run.start("three", after=["two"])
+    _, downstream = run.start("three", upstream=["two"])
 
     assert text(downstream.path / "a.txt") == BOTH
     assert not (downstream.path / "b.txt").exists()
@@ -225,4 +227,4 @@ def test_two_new_links_cannot_lead_outside_together(root, new_run):
     base, copy = run.start("x")
     (copy.path / "src/up").symlink_to("..")
     (copy.path / "out").symlink_to("src/up/..")
-    assert run.land(("x", base, copy.edit(), [])) == ["conflict"]
+    assert run.land(("x", base, copy.edit(), Verification())) == ["conflict"]

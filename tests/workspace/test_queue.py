@@ -78,7 +78,7 @@ def test_a_check_is_not_repeated_on_the_tree_it_passed_on(new_run, tmp_path):
 def test_the_number_of_checks_run_is_linear(new_run, tmp_path):
     run = new_run()
     futures = [
-        run.lander.submit(*run.propose(f"f{n}", {f"f{n}": ""}, [sh(f"echo {n} >>{tmp_path}/log")]))
+        run.queue.submit(*run.propose(f"f{n}", {f"f{n}": ""}, [sh(f"echo {n} >>{tmp_path}/log")]))
         for n in range(40)
     ]
     run.close()
@@ -99,10 +99,10 @@ def test_cancelling_ends_a_check_and_leaves_only_the_patch(root, new_run, tmp_pa
     run = new_run()
     proposal = run.propose("x", {"x": ""}, [sh(f"touch {tmp_path}/began; sleep 600")])
     write(root, {"moved": ""})
-    future = run.lander.submit(*proposal)
+    future = run.queue.submit(*proposal)
     while not ((tmp_path / "began").exists() or future.done()):
         time.sleep(0.01)
-    run.lander.close(cancel=True)
+    run.queue.close(cancel=True)
     assert future.result(0).state == "patch only"
     assert not (root / "x").exists()
 

@@ -6,6 +6,7 @@ import pytest
 
 from pytest_dynworkflow.journal.store import Journal
 from pytest_dynworkflow.landing.undo import undo
+from pytest_dynworkflow.model.edits import Verification
 from tests.workspace.scene import LINES, Run, contents, git, text, write
 
 TOP = "top\n" + LINES
@@ -24,13 +25,13 @@ def replay(run, proposal, **options):
 def test_a_rerun_starts_from_the_same_files_and_changes_nothing(root, tmp_path):
     start = contents(root)
     path = tmp_path / "journal.db"
-    with closing(Journal.open(path)) as journal, closing(Run(root, journal.shelf("l"), "0")) as run:
+    with closing(Journal.open(path)) as journal, closing(Run(root, journal.table("l"), "0")) as run:
         proposal = run.propose("x", {"a.txt": TOP, "b.txt": None, "n\udcff": b"\0\xff"})
         run.land(proposal)
     landed = contents(root)
     for name in "12":
         with closing(Journal.open(path)) as journal:
-            run = Run(root, journal.shelf("l"), name)
+            run = Run(root, journal.table("l"), name)
             base, seen, state = replay(run, proposal)
             run.close()
         assert (base.rewound, base.generation, seen, state) == (True, "", start, "already applied")
@@ -57,11 +58,11 @@ def test_rounds_replay_one_after_another(root, new_run):
     starts, proposals = [], []
     for number, files in enumerate(edits):
         starts.append(contents(root))
-        proposals.append(run.propose(names[number], files, after=names[:number]))
+        proposals.append(run.propose(names[number], files, upstream=names[:number]))
         run.land(proposals[-1])
     run = new_run()
     for number, proposal in enumerate(proposals):
-        _, seen, state = replay(run, proposal, rewind=names[number:], after=names[:number])
+        _, seen, state = replay(run, proposal, rewind=names[number:], upstream=names[:number])
         assert (seen, state) == (starts[number], "already applied")
 
 
@@ -106,7 +107,7 @@ def test_a_rewound_file_gets_what_has_since_landed_upstream(root, new_run):
     run.land(run.propose("down", {"a.txt": TOP}))
     run = new_run()
     run.land(run.propose("up", {"a.txt": TOP + "end\n"}))
-    assert text(run.start("down", after=["up"])[1].path / "a.txt") == LINES + "end\n"
+    assert text(run.start("down", upstream=["up"])[1].path / "a.txt") == LINES + "end\n"
 
 
 def test_a_file_that_the_user_changed_is_not_rewound(root, new_run):
@@ -128,7 +129,7 @@ def test_edits_that_were_taken_back_land_again(root, new_run, how):
     for item, _, edit, _ in reversed(proposals):
         base, copy = run.start(item)
         assert (base.rewound, base.generation, copy.apply(edit)) == (False, "", True)
-        assert run.land((item, base, copy.edit(), [])) == ["applied"]
+        assert run.land((item, base, copy.edit(), Verification())) == ["applied"]
     assert text(root / "a.txt") == TOP + "end\n"
 
 

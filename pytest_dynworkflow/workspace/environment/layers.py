@@ -10,12 +10,12 @@ import os
 import shutil
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pytest_dynworkflow.model.digests import digest
-from pytest_dynworkflow.project.contents import Stamp, stamp_of
+from pytest_dynworkflow.project.stat_cache import Stamp, stamp_of
 from pytest_dynworkflow.workspace.environment.interpreters import Interpreter
 from pytest_dynworkflow.workspace.store import remove
 
@@ -47,14 +47,14 @@ def active() -> list[Path]:
     return [folder for folder in distinct if folder.is_absolute() and can_be_layered(folder)]
 
 
-def search_path(root: Path) -> str:
+def search_path(root: Path, environ: Mapping[str, str]) -> str:
     """Return PATH with the running Python's programs, in case its environment was never activated.
 
     They come first only if that environment is the project's own, and no other is active.
     """
-    path = os.get_exec_path()
+    path = os.get_exec_path(environ)
     scripts = sysconfig.get_path("scripts")
-    if Path(sys.prefix).resolve().is_relative_to(root) and "VIRTUAL_ENV" not in os.environ:
+    if Path(sys.prefix).resolve().is_relative_to(root) and "VIRTUAL_ENV" not in environ:
         return os.pathsep.join([scripts, *path])
     return os.pathsep.join([*path, scripts])
 

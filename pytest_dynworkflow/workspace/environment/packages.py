@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from pytest_dynworkflow.model.digests import digest
-from pytest_dynworkflow.project.contents import Stamp, stamp_of
+from pytest_dynworkflow.project.stat_cache import Stamp, stamp_of
 from pytest_dynworkflow.workspace.environment.links import Links
 from pytest_dynworkflow.workspace.store import CopyStore, remove
 
