@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -68,6 +68,9 @@ class Snapshot:
         paths.update(path for path, _ in self.modes.items() ^ other.modes.items())
         return sorted(paths)
 
+    def changes_to(self, other: Snapshot) -> Changes:
+        return {path: (self.entry(path), other.entry(path)) for path in self.changed_paths(other)}
+
     def overlay_to(self, other: Snapshot) -> dict[str, Entry | None]:
         """Return what has to be laid over this snapshot to get the other."""
         return {path: other.entry(path) for path in self.changed_paths(other)}
@@ -86,10 +89,6 @@ class Snapshot:
             if entry.mode != REGULAR:
                 modes[path] = entry.mode
         return Snapshot(ids, modes)
-
-    def only(self, paths: Iterable[str]) -> Snapshot:
-        """Return a snapshot of just these paths."""
-        return Snapshot().overlaid({path: self.entry(path) for path in paths})
 
 
 def result_of(changes: Changes) -> dict[str, Entry | None]:

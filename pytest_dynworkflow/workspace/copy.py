@@ -35,8 +35,8 @@ class Copy:
         self._store = store
         self._folder = folder
         self._give_back = give_back
-        self._edits: dict[tuple[str, str], Edit] = {}
-        """By the ids of the snapshots before and after."""
+        self._edits: dict[frozenset[object], Edit] = {}
+        """The patches that are known already, by the changes that they make."""
         self._released = False
 
     def fill(self, repository: CopyRepository) -> None:
@@ -58,12 +58,12 @@ class Copy:
         """Return what changed between two snapshots, which default to the start and to now."""
         old = since or self.start.files
         new = until or self.snapshot()
-        if old == new:
-            return Edit()
-        if (old.id, new.id) not in self._edits:
+        changes = old.changes_to(new)
+        key = frozenset(changes.items())
+        if key not in self._edits:
             with explaining_errors():
-                self._edits[old.id, new.id] = patches.make_edit(self._store, old, new)
-        return self._edits[old.id, new.id]
+                self._edits[key] = patches.make_edit(self._store, changes)
+        return self._edits[key]
 
     def apply(self, edit: Edit, current: Snapshot | None = None) -> bool:
         """Apply an edit, and return whether it is in place. One that does not fit changes nothing.
@@ -82,8 +82,8 @@ class Copy:
             if adds_files and _has_file_below_file(result):
                 return False
             self._folder.change(files, writes)
-        if patches.applies_exactly(edit, changes, files):
-            self._edits[files.id, result.id] = edit
+        if patches.was_made_from(edit, changes):
+            self._edits[frozenset(changes.items())] = edit
         return True
 
     def restore(self, snapshot: Snapshot) -> None:

@@ -35,41 +35,39 @@ class Conflict(Exception):
     """An edit does not fit the tree. The text names the file."""
 
 
-def make_edit(store: CopyStore, old: Snapshot, new: Snapshot) -> Edit:
-    """Return the patch that leads from one snapshot to the other."""
-    changed = old.changed_paths(new)
-    if not changed:
+def make_edit(store: CopyStore, changes: Changes) -> Edit:
+    """Return the patch that makes these changes."""
+    if not changes:
         return Edit()
     objects = store.objects
-    sides = {"old": old.only(changed), "new": new.only(changed)}
-    sizes = [(objects.size(id), path) for side in sides.values() for path, id in side.ids.items()]
+    sides = {
+        "old": {path: old for path, (old, _) in changes.items() if old},
+        "new": {path: new for path, (_, new) in changes.items() if new},
+    }
+    sizes = [(objects.size(e.blob), path) for side in sides.values() for path, e in side.items()]
     if sum(size for size, _ in sizes) > MOST_EDIT_BYTES:
         raise ItemError(
             f"the files of this edit hold more than {MOST_EDIT_BYTES >> 20} MB, before and after "
             f"together; the largest is {max(sizes)[1]}. Have git ignore what is only an output."
         )
     # One tree with a folder for each side takes half as many commands as two trees.
-    both = {f"{name}/{path}": side.entry(path) for name, side in sides.items() for path in side.ids}
+    both = {f"{name}/{path}": e for name, side in sides.items() for path, e in side.items()}
     with store.scratch() as folder:
         index = GitIndex(objects, folder / "index")
         try:
             tree = index.write_tree(Snapshot().overlaid(both), must_hold_all=True)
         except GitFailed as error:
             raise ItemError(f"git cannot make a patch of this edit: {error.stderr}") from None
-    trees = [f"{tree}:{name}" if side.ids else _EMPTY_TREE for name, side in sides.items()]
+    trees = [f"{tree}:{name}" if side else _EMPTY_TREE for name, side in sides.items()]
     options = "-r", "-M", "--patch", "--binary", "--full-index"
-    return Edit(objects.git(store.path, "diff-tree", *options, *trees), changed)
+    return Edit(objects.git(store.path, "diff-tree", *options, *trees), sorted(changes))
 
 
-def applies_exactly(edit: Edit, changes: Changes, files: Snapshot) -> bool:
-    """Return whether `files` hold just what the patch was made from. `changes` is `read_edit`'s."""
+def was_made_from(edit: Edit, changes: Changes) -> bool:
+    """Return whether `read_edit` found the very files that the patch names, and no look-alikes."""
     named = {id for match in _HEADER.finditer(edit.patch) for id in match.group("old", "new")}
-    for path, (before, after) in changes.items():
-        if files.entry(path) != before:
-            return False
-        if any(side and side.blob.encode("ascii") not in named for side in (before, after)):
-            return False
-    return True
+    blobs = {entry.blob for sides in changes.values() for entry in sides if entry}
+    return all(blob.encode("ascii") in named for blob in blobs)
 
 
 @dataclass(frozen=True, slots=True)

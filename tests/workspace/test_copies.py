@@ -142,9 +142,8 @@ def test_a_copy_that_applied_a_patch_gives_the_patch_that_git_would_make(root, p
         write(root, {"a.txt": start})
         copy = pool.acquire(Base())
         assert copy.apply(edit)
-        assert copy.edit() == patches.make_edit(
-            pool.source.store, copy.start.files, copy.snapshot()
-        )
+        changes = copy.start.files.changes_to(copy.snapshot())
+        assert copy.edit() == patches.make_edit(pool.source.store, changes)
         assert (copy.edit() == edit) == (start == LINES)
 
 
