@@ -122,14 +122,32 @@ class Search:
 
 
 @dataclass(frozen=True, slots=True)
+class Probe:
+    """A search, a listing or a read-only command that can be done again, with what it gave."""
+
+    how: str
+    """How to do it again, as JSON text. It is stored, and holds no absolute path of the project."""
+    result: str
+    """What it gave, in a short form that holds none of the project's text."""
+    scopes: list[Search]
+    """The files that could affect it."""
+    sees_everything: bool = False
+    """Whether ignored files and git's own state could affect it too."""
+
+
+@dataclass(frozen=True, slots=True)
 class Trace:
     """What an agent looked at. Files outside the root are absolute; all others are relative."""
 
     files: list[str] = field(default_factory=list)
     searches: list[Search] = field(default_factory=list)
+    """What it may have seen through actions that cannot be done again."""
+    probes: list[Probe] = field(default_factory=list)
+    reported: bool = True
+    """False for an agent that does not say what it looks at. `inputs=` then speaks for it."""
 
 
-UNTRACED = Trace(searches=[Search()])
+UNTRACED = Trace(searches=[Search()], reported=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,1 @@
+"""Searches, listings and read-only commands that an agent ran, and doing them again."""
