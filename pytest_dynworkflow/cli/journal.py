@@ -10,8 +10,11 @@ import pytest
 from pytest_dynworkflow.cli import context
 from pytest_dynworkflow.journal import store
 from pytest_dynworkflow.model.errors import SetupError
+from pytest_dynworkflow.model.secrets import Mask
 from pytest_dynworkflow.project.outputs import hide_journal
+from pytest_dynworkflow.project.project import Project
 from pytest_dynworkflow.pytest_plugin import options
+from pytest_dynworkflow.pytest_plugin.secret_sources import find_secrets
 from pytest_dynworkflow.reports.text import counted
 
 
@@ -34,8 +37,11 @@ def prune(arguments: argparse.Namespace) -> int:
     """Drop the answers that no run has used for --days."""
     if not 0 <= arguments.days <= 100_000:
         raise SetupError(f"--days needs a number from 0 to 100000; got {arguments.days}")
-    path = _journal(context.read_config(arguments))
-    dropped = counted(store.prune(path, unused_days=arguments.days), "answer")
+    config = context.read_config(arguments)
+    path = _journal(config)
+    dropped = counted(
+        store.prune(path, unused_days=arguments.days, mask=_secrets(config)), "answer"
+    )
     print(f"Dropped {dropped} from {path}; {store.count_answers(path)} left.")
     return 0
 
@@ -49,11 +55,15 @@ def merge(arguments: argparse.Namespace) -> int:
     for source in arguments.sources:
         inside = sorted(source.rglob("journal.sqlite"))
         sources += inside or [source]
-    added = counted(store.merge(path, sources), "answer")
+    added = counted(store.merge(path, sources, _secrets(config)), "answer")
     if cache is not None:
         hide_journal(path, cache)
     print(f"Added {added} from {counted(len(sources), 'journal')} to {path}.")
     return 0
+
+
+def _secrets(config: pytest.Config) -> Mask:
+    return find_secrets(config, Project(context.project_root(config)))
 
 
 def _journal(config: pytest.Config) -> Path:

@@ -58,7 +58,7 @@ class Scheduler:
         clock: Clock,
     ) -> None:
         """`post` has a callback run on the main thread."""
-        self.journal = Journal.open(settings.journal)
+        self.journal = Journal.open(settings.journal, mask=mask)
         if settings.journal is None:
             self.journal.notices.append(
                 "pytest's cache is off, so answers cannot be kept and a rerun pays for all again. "

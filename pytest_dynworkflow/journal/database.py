@@ -11,14 +11,17 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
+from pytest_dynworkflow.journal import migration
+from pytest_dynworkflow.journal.redaction import Redactor
 from pytest_dynworkflow.model.errors import SetupError
 
-VERSION = 1
+VERSION = 2
 _APPLICATION_ID = int.from_bytes(b"dynw")
 _WAIT_FOR_LOCK = 60.0
+_EMPTY = 0
 
 # `made` is in nanoseconds and `used` in days, both since 1970. `spoiled` names a file that was
-# touched while the work ran. `trees` is a JSON list. Names, bodies and values are redacted.
+# touched while the work ran. `trees` is a JSON list. A BLOB with a secret is sealed.
 TABLES = {
     "answers": "item TEXT, key TEXT, made INT, used INT, fresh INT, parts BLOB, tree TEXT,"
     " spoiled BLOB, body BLOB, UNIQUE (item, key, made)",
@@ -74,16 +77,18 @@ def in_memory() -> sqlite3.Connection:
     return connection
 
 
-def open_for_writing(path: Path) -> sqlite3.Connection:
+def open_for_writing(path: Path, redactor: Redactor) -> sqlite3.Connection:
     path.parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as on_error:
         connection = on_error.enter_context(closing(_connect(path.absolute().as_uri())))
-        _has_tables(connection, path)
+        version = _version(connection, path)
         _use_write_ahead_log(connection)
         # A commit then survives a kill with no wait for the disk. A power cut loses the last few.
         connection.execute("PRAGMA synchronous = NORMAL")
         # Each checkpoint waits for the disk, and every worker waits for that.
         connection.execute("PRAGMA wal_autocheckpoint = 8000")
+        if version == 1:
+            migration.upgrade(connection, path, redactor)
         _create_tables(connection)
         on_error.pop_all()
     return connection
@@ -102,10 +107,21 @@ def open_for_reading(path: Path) -> Iterator[sqlite3.Connection]:
             uri = copy.as_uri()
         if path.exists():
             connection = stack.enter_context(closing(_connect(uri)))
-            if _has_tables(connection, path):
+            version = _version(connection, path)
+            if version == 1:
+                migration.read_as_upgraded(connection)
+            if version != _EMPTY:
                 yield connection
                 return
         yield stack.enter_context(closing(in_memory()))
+
+
+@contextmanager
+def open_for_copying(path: Path, redactor: Redactor) -> Iterator[sqlite3.Connection]:
+    """Open a journal for reading. Its rows come sealed, ready to go into another."""
+    with open_for_reading(path) as connection:
+        connection.row_factory = lambda _, row: redactor.seal_row(row)
+        yield connection
 
 
 def set_aside(path: Path) -> Path:
@@ -117,9 +133,13 @@ def set_aside(path: Path) -> Path:
     return aside
 
 
-def salvage(damaged: Path, target: sqlite3.Connection) -> None:
+def salvage(damaged: Path, target: sqlite3.Connection, redactor: Redactor) -> None:
     """Copy each table as far as it can be read."""
-    with suppress(sqlite3.Error, OSError, SetupError), open_for_reading(damaged) as source, target:
+    with (
+        suppress(sqlite3.Error, OSError, SetupError),
+        open_for_copying(damaged, redactor) as source,
+        target,
+    ):
         target.execute("BEGIN IMMEDIATE")
         for table in TABLES:
             with suppress(sqlite3.Error):
@@ -134,7 +154,8 @@ def _connect(uri: str) -> sqlite3.Connection:
     )
 
 
-def _has_tables(connection: sqlite3.Connection, path: Path) -> bool:
+def _version(connection: sqlite3.Connection, path: Path) -> int:
+    """Return the journal's format, or _EMPTY. Raises SetupError for one that is not ours to use."""
     application, version, tables = connection.execute(
         "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)"
         " FROM pragma_application_id, pragma_user_version"
@@ -146,7 +167,7 @@ def _has_tables(connection: sqlite3.Connection, path: Path) -> bool:
             f"the journal {path} was written by a newer pytest-dynworkflow (format {version}; this"
             f" one reads format {VERSION}). Upgrade pytest-dynworkflow, or move the file away."
         )
-    return bool(tables)
+    return int(version) if tables else _EMPTY
 
 
 def _use_write_ahead_log(connection: sqlite3.Connection) -> None:

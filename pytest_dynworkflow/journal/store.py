@@ -10,9 +10,10 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pytest_dynworkflow.journal import database, upkeep
+from pytest_dynworkflow.journal import database, migration, upkeep
 from pytest_dynworkflow.journal.redaction import Redactor
 from pytest_dynworkflow.model.errors import SetupError, WorkflowError
+from pytest_dynworkflow.model.secrets import Mask, secret_variables
 from pytest_dynworkflow.model.text import EXACT_TEXT
 
 T = TypeVar("T")
@@ -26,14 +27,17 @@ class JournalFailed(WorkflowError):
 
 
 class Journal:
-    """The connection to a journal, made with `open`. It is thread-safe."""
+    """The connection to a journal, made with `open`. It is thread-safe.
 
-    def __init__(self, path: Path | None, read_only: bool) -> None:
+    `read`, `write` and `write_all` seal each blob that holds a secret, and unseal what they can.
+    """
+
+    def __init__(self, path: Path | None, read_only: bool, mask: Mask) -> None:
         self.path = path
         self.read_only = read_only
         self.notices: list[str] = []
         """What the user should be told about the journal. It grows during a run too."""
-        self.redactor = Redactor(os.environ)
+        self.redactor = Redactor(mask)
         self.restarts = 0
         """How often a damaged file was replaced. What was written before that may be gone."""
         self._lock = threading.RLock()
@@ -43,26 +47,32 @@ class Journal:
         self._connection = self._connect()
 
     @classmethod
-    def open(cls, path: Path | None, *, read_only: bool = False) -> Journal:
+    def open(
+        cls, path: Path | None, *, read_only: bool = False, mask: Mask | None = None
+    ) -> Journal:
         """With no path, or one that cannot be written, the journal lives in memory.
 
+        `mask` has the secrets to keep out of it, by default those of the environment.
         Raises SetupError for a journal from a newer version, and JournalFailed on a full disk.
         """
-        return cls(path, read_only)
+        return cls(path, read_only, mask or Mask(secret_variables(os.environ)))
 
     def table(self, name: str) -> KeyValueTable:
         return KeyValueTable(self, name)
 
     def read(self, query: str, values: Sequence[object] = ()) -> list[Any]:
-        return self.run(lambda connection: connection.execute(query, values).fetchall())
+        sealed = self.redactor.seal_row(values)
+        rows = self.run(lambda connection: connection.execute(query, sealed).fetchall())
+        return list(map(self.redactor.unseal_row, rows))
 
     def write(self, statement: str, values: Sequence[object]) -> None:
         if not self.read_only:
-            self.run(lambda connection: connection.execute(statement, values))
+            sealed = self.redactor.seal_row(values)
+            self.run(lambda connection: connection.execute(statement, sealed))
 
     def write_all(self, statements: Iterable[Statement]) -> None:
         """Run the statements in one transaction."""
-        listed = list(statements)
+        listed = [(text, self.redactor.seal_row(values)) for text, values in statements]
         if listed and not self.read_only:
             self.transact(lambda connection: sum(connection.execute(*s).rowcount for s in listed))
 
@@ -132,7 +142,7 @@ class Journal:
         else:
             self.notices.append(f"The journal {path} cannot be written ({damage}). {_NOT_KEPT}")
         connection = self._own(database.in_memory())
-        database.salvage(path, connection)
+        database.salvage(path, connection, self.redactor)
         return connection
 
     def _open_file(self, path: Path, damage: Exception | None) -> sqlite3.Connection:
@@ -141,10 +151,10 @@ class Journal:
         if damage is not None and _inode_of(path) == self._inode:
             aside = database.set_aside(path)
         self._inode = _inode_of(path)
-        connection = self._own(database.open_for_writing(path))
+        connection = self._own(database.open_for_writing(path, self.redactor))
         self._inode = _inode_of(path)
         if aside is not None:
-            database.salvage(aside, connection)
+            database.salvage(aside, connection, self.redactor)
             self.notices.append(
                 f"The journal was damaged ({damage}) and is set aside as {aside}."
                 " Answers that could not be read from it are asked again."
@@ -199,37 +209,39 @@ def count_answers(path: Path) -> int:
     return 0
 
 
-def prune(path: Path, *, unused_days: int = 30) -> int:
+def prune(path: Path, *, unused_days: int = 30, mask: Mask | None = None) -> int:
     """Drop the answers that no run has used for that many days, and say how many. 0 drops all."""
     if not path.exists():
         return 0
-    with closing(_open_on_disk(path)) as journal:
+    with closing(_open_on_disk(path, mask)) as journal:
         first_kept = database.today() - unused_days + 1
         dropped = journal.transact(lambda db: upkeep.drop_used_before(db, first_kept))
-        journal.run(lambda connection: connection.execute("VACUUM"))
+        journal.run(lambda connection: migration.purge(connection, journal.redactor))
         return dropped
 
 
-def merge(target: Path, sources: list[Path]) -> int:
+def merge(target: Path, sources: list[Path], mask: Mask | None = None) -> int:
     """Add the sources' answers, outcomes and own edits to `target`. Returns how many answers."""
     for source in sources:
         if not source.is_file():
             raise SetupError(f"there is no journal at {source}; check the path")
     others = [source for source in sources if source.resolve() != target.resolve()]
-    with closing(_open_on_disk(target)) as journal:
-        return journal.transact(lambda db: sum(_copy_from(source, db) for source in others))
+    with closing(_open_on_disk(target, mask)) as journal:
+        return journal.transact(
+            lambda db: sum(_copy_from(source, db, journal.redactor) for source in others)
+        )
 
 
-def _copy_from(source: Path, target: sqlite3.Connection) -> int:
+def _copy_from(source: Path, target: sqlite3.Connection, redactor: Redactor) -> int:
     try:
-        with database.open_for_reading(source) as connection:
+        with database.open_for_copying(source, redactor) as connection:
             return upkeep.copy_into(target, connection)
     except (sqlite3.Error, OSError) as error:
         raise SetupError(f"cannot merge the journal {source}: {error}. None was merged.") from error
 
 
-def _open_on_disk(path: Path) -> Journal:
-    journal = Journal.open(path)
+def _open_on_disk(path: Path, mask: Mask | None) -> Journal:
+    journal = Journal.open(path, mask=mask)
     if journal._inode is None:
         journal.close()
         raise SetupError(journal.notices[-1].removesuffix(_NOT_KEPT).strip())

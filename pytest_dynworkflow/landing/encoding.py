@@ -1,7 +1,7 @@
 """How landings are stored: as versioned JSON that carries the file contents it needs.
 
-Nothing is compressed or escaped, because the journal must be able to find secrets in it. Bytes go
-into the JSON as Latin-1, which gives each byte a character of its own.
+Bytes go into the JSON as Latin-1, which gives each byte a character of its own. The journal must be
+able to find secrets in it, so any other encoding needs its counterpart in `model/encodings.py`.
 """
 
 from __future__ import annotations

@@ -61,6 +61,12 @@ def read_index(folder: Path, *, in_repository: bool, only: Sequence[str] = ()) -
     return listing
 
 
+def list_ignored(folder: Path, *, in_repository: bool) -> list[str]:
+    """Return the topmost paths that git ignores, or that our own list keeps from it."""
+    options = "--others", "--ignored", "--directory"
+    return _run_ls_files(folder, in_repository, options)
+
+
 def _without_venvs(paths: set[str]) -> set[str]:
     marks = [path for path in paths if path.endswith(f"/{ignore.VENV_MARK}")]
     venvs = tuple(mark.removesuffix(ignore.VENV_MARK) for mark in marks)
@@ -68,7 +74,13 @@ def _without_venvs(paths: set[str]) -> set[str]:
 
 
 def _list_files(folder: Path, in_repository: bool, only: Sequence[str]) -> list[str]:
-    command = ["ls-files", "-z", "-v", "--stage", "--modified", "--others", "--exclude-standard"]
+    return _run_ls_files(folder, in_repository, ("-v", "--stage", "--modified", "--others"), only)
+
+
+def _run_ls_files(
+    folder: Path, in_repository: bool, options: Sequence[str], only: Sequence[str] = ()
+) -> list[str]:
+    command = ["ls-files", "-z", *options, "--exclude-standard"]
     for pattern in ignore.git_patterns():
         # Git matches a pattern against the folders above this one too.
         if pattern not in folder.parts:

@@ -27,6 +27,7 @@ from pytest_dynworkflow.model.calls import AgentSpec
 from pytest_dynworkflow.model.digests import digest
 from pytest_dynworkflow.model.errors import SetupError
 from pytest_dynworkflow.model.run import Run, StepRecord
+from pytest_dynworkflow.model.secrets import Mask
 from pytest_dynworkflow.pytest_plugin import options
 from pytest_dynworkflow.pytest_plugin.call_sites import CallSites
 from pytest_dynworkflow.pytest_plugin.collection import CollectedFile, CollectionPlugin
@@ -63,7 +64,7 @@ def assemble(
     own_files = [name for path in sorted(own) if (name := path_in_project(config, path))]
     workflows = []
     for collected in collection.workflows:
-        graph = _graph(collected)
+        graph = _graph(collected, collection.mask)
         agents = _agents(config, collected, roster, settings)
         nodeids = named.node_ids[collected.module.path]
         run = _run(config, collection, collected, settings, graph)
@@ -141,7 +142,7 @@ def _may_never_call_here(
     return all(names & {"skip", "skipif"} for names in marks)
 
 
-def _graph(collected: CollectedFile) -> Graph:
+def _graph(collected: CollectedFile, mask: Mask) -> Graph:
     nodes: dict[Step, StepNode] = {}
     definitions = {definition.step: definition for definition in collected.definitions.values()}
 
@@ -169,7 +170,7 @@ def _graph(collected: CollectedFile) -> Graph:
             )
         check_types(step)
         node_of(step)
-    graph = Graph(collected.module.nodeid, list(nodes.values()))
+    graph = Graph(collected.module.nodeid, list(nodes.values()), mask)
     tests: dict[str, StepNode] = {}
     for item in collected.items:
         name = item.nodeid.partition("::")[2]

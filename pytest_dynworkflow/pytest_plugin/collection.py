@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import types
 from collections.abc import Generator, Iterable
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from typing import Any
 import pytest
 
 from pytest_dynworkflow.model.errors import WorkflowError
+from pytest_dynworkflow.model.secrets import Mask, secret_variables
 from pytest_dynworkflow.pytest_plugin import fixtures, options
 from pytest_dynworkflow.pytest_plugin.call_sites import CallSites
 from pytest_dynworkflow.pytest_plugin.compat import pytest_internals
@@ -20,6 +22,7 @@ from pytest_dynworkflow.pytest_plugin.items import StepDefinition, StepItem
 from pytest_dynworkflow.pytest_plugin.misspellings import check_wf_set
 from pytest_dynworkflow.pytest_plugin.project_root import argument_path, path_in_project
 from pytest_dynworkflow.pytest_plugin.source_text import PACKAGE, read_source
+from pytest_dynworkflow.workflow.ids import RepeatCounter
 from pytest_dynworkflow.workflow.reads import Reads, unwatched
 from pytest_dynworkflow.workflow.run_context import current_run_context
 from pytest_dynworkflow.workflow.steps import step_of
@@ -118,6 +121,14 @@ class CollectionPlugin:
     def items(self) -> Iterable[pytest.Item]:
         return self._items.values()
 
+    @functools.cached_property
+    def mask(self) -> Mask:
+        """The run's secrets. They are all known once collection has ended."""
+        from pytest_dynworkflow.pytest_plugin.secret_sources import find_secrets
+
+        with unwatched():
+            return find_secrets(self._config, self.run_context.project)
+
     def item(self, nodeid: str, step: str, id: str | None, variant: int) -> pytest.Item | None:
         """Return a collected item, or make one of a step. Return None if neither is known."""
         if nodeid in self._items:
@@ -192,7 +203,15 @@ class CollectionPlugin:
             return []
         definition = StepDefinition(collected.module, name, obj, step)
         collected.definitions[name] = definition
-        return definition.collect()
+        self._add_new_secrets()
+        return definition.collect(self.mask)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> Generator[None]:
+        """Keep secrets out of the ids that pytest makes of parameters."""
+        yield
+        if metafunc.definition.path in self.files:
+            pytest_internals.rewrite_ids(metafunc, self._without_secrets)
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         self._items[item.nodeid] = item
@@ -212,6 +231,8 @@ class CollectionPlugin:
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, session: pytest.Session) -> None:
         self._share_listings_of_helpers()
+        if self.workflows:
+            self._add_new_secrets()
         if not session.testsfailed:
             self._check_node_ids()
 
@@ -227,6 +248,17 @@ class CollectionPlugin:
             return
         if isinstance(call.excinfo.value, WorkflowError):
             raise pytest.UsageError(f"{node.nodeid}: {call.excinfo.value}")
+
+    def _add_new_secrets(self) -> None:
+        """Take in the secrets that importing a file has put into the environment."""
+        self.mask.add(secret_variables(os.environ))
+
+    def _without_secrets(self, ids: list[str]) -> list[str]:
+        """Return the ids masked. Those that would then read alike are numbered."""
+        self._add_new_secrets()
+        mask = self.mask
+        repeats = RepeatCounter()
+        return [id if mask(id) == id else repeats.unique(mask(id)) for id in ids]
 
     def _remove_node_ids_from_arguments(self) -> None:
         """Have pytest collect whole files, as it cannot find an item that is made at run time."""

@@ -15,6 +15,7 @@ from pytest_dynworkflow.pytest_plugin.collection import CollectionPlugin
 from pytest_dynworkflow.pytest_plugin.compat import pytest_internals
 from pytest_dynworkflow.pytest_plugin.discovery import NamedFiles, only_typed
 from pytest_dynworkflow.pytest_plugin.early import COVERAGE_TURNED_OFF
+from pytest_dynworkflow.pytest_plugin.masking import MaskingPlugin
 from pytest_dynworkflow.pytest_plugin.signals import Signals
 from pytest_dynworkflow.workers.xdist import XdistTakeover, replace_auto_worker_count
 
@@ -41,6 +42,7 @@ class ControllerPlugin:
             config.add_cleanup(self._restore_gc_threshold)
         config.pluginmanager.register(self._collection)
         config.pluginmanager.register(self._takeover)
+        config.pluginmanager.register(MaskingPlugin(config, self._collection))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)  # around the hook that records warnings
     def pytest_collection(self, session: pytest.Session) -> Generator[None, object, object]:

@@ -68,7 +68,7 @@ def show_plan(
     terminal: Any = config.pluginmanager.get_plugin("terminalreporter")
     if terminal is None:
         return
-    journal = Journal.open(settings.journal, read_only=True)
+    journal = Journal.open(settings.journal, read_only=True, mask=mask)
     try:
         for workflow in found:
             job = Job(workflow, settings, project, journal, mask)

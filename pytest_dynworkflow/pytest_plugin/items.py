@@ -13,6 +13,7 @@ from typing import Any
 import pytest
 
 from pytest_dynworkflow.model.errors import ItemError, SetupError
+from pytest_dynworkflow.model.secrets import Mask
 from pytest_dynworkflow.pytest_plugin import fixtures
 from pytest_dynworkflow.pytest_plugin.compat import pytest_internals
 from pytest_dynworkflow.pytest_plugin.fixtures import CONTEXT
@@ -103,10 +104,10 @@ class StepDefinition:
     def takes_our_agent(self) -> bool:
         return pytest_internals.fixture_modules(self.templates[0], "agent") == [fixtures.__name__]
 
-    def collect(self) -> list[StepItem]:
+    def collect(self, mask: Mask) -> list[StepItem]:
         """Make the items that are known before anything runs."""
         if isinstance(self.step.source, list):
-            self.items = self._listed_items(self.step.source)
+            self.items = self._listed_items(self.step.source, mask)
         else:
             id = PLACEHOLDER if self.grows else None
             self.items = [self._make(id, variant) for variant in range(len(self.templates))]
@@ -121,7 +122,7 @@ class StepDefinition:
             item.keywords.update((mark.name, mark) for mark in item.own_markers)
         return item
 
-    def _listed_items(self, source: list[object]) -> list[StepItem]:
+    def _listed_items(self, source: list[object], mask: Mask) -> list[StepItem]:
         entries = [self._unpack(entry) for entry in source]
         try:
             texts = [to_json(entry.value) for entry in entries]
@@ -129,9 +130,9 @@ class StepDefinition:
             raise SetupError(f"the source of step {self.name}: {error}") from None
         items = []
         repeats = RepeatCounter()
-        for entry, text, id in zip(entries, texts, listed_ids(texts), strict=True):
+        for entry, text, id in zip(entries, texts, listed_ids(texts, mask), strict=True):
             if isinstance(entry.id, str):
-                id = item_id(json.dumps(entry.id))
+                id = item_id(json.dumps(entry.id), mask)
             id = repeats.unique(id)
             for variant in range(len(self.templates)):
                 item = self._make(id, variant, entry.value, entry.marks)

@@ -111,12 +111,16 @@ class Reporter:
             text = str(report.longrepr)
             # The short summary prints this message, without the marks of a traceback in front.
             message = getattr(getattr(report.longrepr, "reprcrash", None), "message", "")
-            if self._safe(text) != text or self._safe(message) != message:
-                report.longrepr = self._safe(text)
+            safe = self._safe_failure(text)
+            if safe != text or self._safe_failure(message) != message:
+                report.longrepr = safe
         report.sections = [(name, self._safe(text)) for name, text in report.sections]
 
     def _safe(self, text: str) -> str:
         return for_terminal(self._mask(text), _MAX_TEXT)
+
+    def _safe_failure(self, text: str) -> str:
+        return self._mask.with_parts(self._safe(text))
 
 
 def _add_note(report: pytest.TestReport, note: str) -> None:

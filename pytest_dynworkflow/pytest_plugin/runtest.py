@@ -168,6 +168,9 @@ class ItemRunner:
         return self._ending.status if isinstance(self._ending, ItemOutcome) else None
 
     def _note(self, ending: endings.Ending) -> None:
+        if isinstance(ending, ItemOutcome) and ending.cause == "gate":
+            # pytest shortens the values in an assertion, and later only whole secrets are found.
+            ending = replace(ending, reason=self._collection.mask.with_parts(ending.reason))
         self._ending = endings.combined(self._ending, ending)
 
     def _run_protocol(self, item: pytest.Item) -> Aborted | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -18,7 +17,6 @@ from pytest_dynworkflow.engine.scheduler import Scheduler
 from pytest_dynworkflow.fixtures.context import Resources
 from pytest_dynworkflow.model.errors import SetupError, WorkflowError
 from pytest_dynworkflow.model.run import CallRecord, ItemRecord
-from pytest_dynworkflow.model.secrets import Mask, secret_variables
 from pytest_dynworkflow.processes.guard import inside_workflow, stop_guard
 from pytest_dynworkflow.project.outputs import hide_journal
 from pytest_dynworkflow.pytest_plugin import options
@@ -63,9 +61,7 @@ class WorkflowSession:
             check_baseline(settings.baseline)
         survivors = {item.nodeid for item in items}
         self._workflows = assemble(config, collection, settings, self._roster, survivors)
-        self._mask = Mask(secret_variables(os.environ))
-        for spec in self._roster.entries.values():
-            self._mask.add(secret_variables(spec.env))
+        self._mask = collection.mask
         ours = [item for collected in collection.workflows for item in collected.items]
         self._ordinary = self._ordinary_tests(items, set(ours))
         if not config.option.collectonly:

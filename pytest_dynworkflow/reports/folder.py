@@ -17,13 +17,13 @@ from pytest_dynworkflow.model.digests import digest
 from pytest_dynworkflow.model.places import RUNS
 from pytest_dynworkflow.model.run import Attempt, CallRecord, CommandRecord, ItemRecord, Run
 from pytest_dynworkflow.model.secrets import Mask
-from pytest_dynworkflow.model.text import EXACT_BYTES, READABLE
+from pytest_dynworkflow.model.text import READABLE
 from pytest_dynworkflow.reports import history
 from pytest_dynworkflow.reports.code_hosts import render_code_quality, render_sarif
 from pytest_dynworkflow.reports.markdown import render_markdown
 from pytest_dynworkflow.reports.overview import Overview
 from pytest_dynworkflow.reports.page import render_page
-from pytest_dynworkflow.reports.patches import write_patch
+from pytest_dynworkflow.reports.patches import prune_unmasked, write_patch
 from pytest_dynworkflow.reports.progress import RefreshTimer, counts_of, status_of
 from pytest_dynworkflow.reports.records import (
     FORMAT_VERSION,
@@ -187,7 +187,7 @@ class RunFolder:
 
     def save_artifact(self, item: ItemRecord, name: str, data: bytes) -> str:
         """Save a step's file. Return its path from this folder, or "" if that failed."""
-        data = EXACT_BYTES.encode(self._mask(EXACT_BYTES.decode(data)))
+        data = self._mask.in_file(data)
         folder = f"artifacts/{_slug(self._mask(item.name))}-{digest(item.name, name, data)[:10]}"
         if self._usable:
             with contextlib.suppress(OSError):  # The write then fails, and says why.
@@ -199,6 +199,8 @@ class RunFolder:
         if self._usable:
             with contextlib.suppress(OSError):  # also when there is no history
                 history.prune(self.path)
+            with contextlib.suppress(OSError):
+                prune_unmasked(self.path)
 
     def heartbeat(self) -> None:
         """Refresh status.json, if it is time to."""

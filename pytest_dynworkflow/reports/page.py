@@ -250,11 +250,12 @@ class _PageData:
             return None
         path = self._folder / patch_file
         try:
-            with path.open(encoding="utf-8", errors=READABLE.errors) as patch:
+            with path.open("rb") as patch:
                 # Read past the cut, so that a secret across it is still recognised.
-                text = clip(self._mask(patch.read(100_000)), 60_000)
+                data = self._mask.in_file(patch.read(400_000))
         except OSError:
             return None
+        text = clip(re.sub(r"\r\n?", "\n", READABLE.decode(data)), 60_000)
         return self._diffs.take(without_binary_content(text), 60_000)
 
     def _section(self, section: Section) -> dict[str, object]:

@@ -1,69 +1,50 @@
 """Saving an edit's patch in the run folder.
 
 A patch has to stay exact to apply, but the run folder gets uploaded. So a patch that holds a secret
-is kept outside the folder, which gets a masked copy.
+is kept outside the folder, which gets a masked copy, for as long as that copy is kept.
 """
 
 from __future__ import annotations
 
-import base64
 import re
-import zlib
-from collections.abc import Iterator
 from pathlib import Path
 
 from pytest_dynworkflow.model.secrets import Mask
 from pytest_dynworkflow.model.text import EXACT_BYTES
+from pytest_dynworkflow.reports.history import HISTORY
 
 UNMASKED = "../.unmasked/"
-_BINARY_HUNK = re.compile(rb"\n(literal|delta) \d+\n((?:[A-Za-z][!-~]+\n)+)")
+_MASKED = ".masked"
 
 
 def write_patch(folder: Path, name: str, patch: bytes, mask: Mask) -> str:
     """Save a patch, and return the path of the exact one, relative to the run folder."""
-    text = EXACT_BYTES.decode(patch)
-    masked = mask(text)
-    if masked == text and all(mask(part) == part for part in _binary_contents(patch)):
+    if not mask.secrets_in(patch):
         (folder / "diffs" / name).write_bytes(patch)
         return f"diffs/{name}"
+    # The copy comes first, since it is what keeps the exact patch from being pruned.
+    copy = without_binary_content(EXACT_BYTES.decode(mask.in_file(patch)))
+    (folder / "diffs" / f"{name}{_MASKED}").write_bytes(EXACT_BYTES.encode(copy))
     (folder / UNMASKED).mkdir(mode=0o700, exist_ok=True)
     (folder / UNMASKED / name).write_bytes(patch)
-    copy = EXACT_BYTES.encode(without_binary_content(masked))
-    (folder / "diffs" / f"{name}.masked").write_bytes(copy)
     return f"{UNMASKED}{name}"
+
+
+def prune_unmasked(folder: Path) -> None:
+    """Delete the exact patches that no kept run, of any workflow, has a masked copy of."""
+    written = {patch: patch.stat().st_mtime_ns for patch in (folder / UNMASKED).glob("*.patch")}
+    if not written:
+        return
+    # In this order, a run that moves to the history meanwhile is seen at least once.
+    runs = folder.parent
+    copies = [*runs.glob(f"*/diffs/*{_MASKED}"), *runs.glob(f"{HISTORY}/*/*/diffs/*{_MASKED}")]
+    wanted = {copy.name.removesuffix(_MASKED) for copy in copies}
+    for patch, time in written.items():
+        # A live run may have saved the same patch again since.
+        if patch.name not in wanted and patch.stat().st_mtime_ns == time:
+            patch.unlink()
 
 
 def without_binary_content(patch: str) -> str:
     """Remove encoded content, which tells a reader nothing and would hide a secret."""
     return re.sub(r"(?ms)^(GIT binary patch\n).*?(?=^diff --git |\Z)", r"\1", patch)
-
-
-def _binary_contents(patch: bytes) -> Iterator[str]:
-    """Yield what each binary hunk holds, as text in which to look for secrets."""
-    for kind, lines in _BINARY_HUNK.findall(patch):
-        # Git writes each side deflated, in lines of base 85 that start with their length.
-        # Only the last line can be padded, and zlib stops before the padding.
-        data = zlib.decompress(b"".join(base64.b85decode(line[1:]) for line in lines.split()))
-        if kind == b"delta":
-            data = b"".join(_insertions(data))
-        # Without its NULs, UTF-16 text reads as any other.
-        yield EXACT_BYTES.decode(data.replace(b"\0", b""))
-
-
-def _insertions(delta: bytes) -> Iterator[bytes]:
-    """Yield the new bytes in one of git's binary deltas."""
-    at = 0
-    # It starts with two sizes, each of which ends at a byte whose top bit is clear.
-    for _ in range(2):
-        while delta[at] & 0x80:
-            at += 1
-        at += 1
-    while at < len(delta):
-        instruction = delta[at]
-        at += 1
-        if instruction & 0x80:
-            # A copy from the other side, with a byte of arguments for each other bit that is set.
-            at += instruction.bit_count() - 1
-        else:
-            yield delta[at : at + instruction]
-            at += instruction

@@ -18,6 +18,7 @@ from pytest_dynworkflow.model.errors import SetupError
 from pytest_dynworkflow.model.messages import EarlierItem, Feed
 from pytest_dynworkflow.model.outcome import LACKING, WITH_RESULTS, ItemOutcome
 from pytest_dynworkflow.model.run import ItemRecord, StepKind
+from pytest_dynworkflow.model.secrets import Mask
 from pytest_dynworkflow.workflow.ids import ResultIds, item_id, item_name
 from pytest_dynworkflow.workflow.limits import MAX_ITEMS, MAX_RUN_RESULT_BYTES
 
@@ -211,13 +212,14 @@ class _Result(NamedTuple):
 class Graph:
     """Grows as items give results, and tells which items are ready."""
 
-    def __init__(self, nodeid: str, steps: list[StepNode]) -> None:
+    def __init__(self, nodeid: str, steps: list[StepNode], mask: Mask) -> None:
         """Each of the `steps` comes after those that it depends on."""
         self.steps = steps
         self.records: dict[str, ItemRecord] = {}
         self.unfinished = 0
         """How many of the items so far have not ended."""
         self._nodeid = nodeid
+        self._mask = mask
         self._ids: dict[StepNode, ResultIds] = {}
         self._contested: defaultdict[StepNode, dict[str, list[_Result]]] = defaultdict(dict)
         """By id, the results that can be given a name only once their whole step has ended."""
@@ -310,7 +312,7 @@ class Graph:
         self._check_room(step, len(parent.record.results) * len(step.variants))
         made = []
         for place, value in enumerate(parent.record.results):
-            id = item_id(value)
+            id = item_id(value, self._mask)
             result = _Result(parent, place, value)
             if unique := self._ids[step].claim(id, parent.name):
                 made += self._add_children(step, unique, result)

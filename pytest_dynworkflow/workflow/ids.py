@@ -1,6 +1,7 @@
 """Makes the ids of items: readable, safe to paste, and from the value alone.
 
-Answers and landed edits are stored under these ids, so the id of a value must never change.
+Answers and landed edits are stored under these ids, so the id of a value must never change. Only
+where an id would show a secret is it made from the masked value.
 """
 
 import json
@@ -9,6 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Mapping, Sequence
 
 from pytest_dynworkflow.model.digests import digest
+from pytest_dynworkflow.model.secrets import Mask
 
 _MAX_PATH = 160
 _MAX_LABEL = 60
@@ -19,29 +21,35 @@ _AWKWARD = re.compile(r"::|^\*$|~\d+$|^\s|\s$|##\[")
 _NUMBERED = re.compile(r"(.+?)(?:~(\d+))?")
 
 
-def item_id(value: str) -> str:
+def item_id(value: str, mask: Mask) -> str:
     """Return the id for a value given as JSON text."""
     data = json.loads(value)
     if isinstance(data, str):
         if 0 < len(data) <= _MAX_PATH and data.isprintable() and not _AWKWARD.search(data):
-            return data
+            return mask(data)
     elif not isinstance(data, list | dict) and len(value) <= _MAX_LABEL:
-        return value
-    checksum = digest(json.dumps(data, sort_keys=True))[:8]
-    label = re.sub(r"[^\w./:-]+|::+", "_", _label(data)[:_MAX_LABEL]).strip("_")
+        return mask(value)
+    text = json.dumps(data, sort_keys=True)
+    label = _label(data)
+    # Masked before it is cut, since half a secret is not recognised.
+    shown = mask(label)[:_MAX_LABEL]
+    if shown != label[:_MAX_LABEL]:
+        text = mask(text)
+    checksum = digest(text)[:8]
+    label = re.sub(r"[^\w./:-]+|::+", "_", shown).strip("_")
     return f"{label}-{checksum}" if label else checksum
 
 
-def listed_ids(values: Sequence[str]) -> list[str]:
+def listed_ids(values: Sequence[str], mask: Mask) -> list[str]:
     """Return the ids for a whole source. A record whose key is unique in it goes by that key."""
     keys = [_record_key(value) for value in values]
     key_counts = Counter(keys)
     id_of_value = {}
     for value, key in zip(values, keys, strict=True):
         if key is not None and key_counts[key] == 1:
-            id_of_value[value] = item_id(json.dumps(key))
+            id_of_value[value] = item_id(json.dumps(key), mask)
         else:
-            id_of_value[value] = item_id(value)
+            id_of_value[value] = item_id(value, mask)
 
     # Values that differ and read alike, as 1 and "1" do, must not be told apart by their order.
     id_counts = Counter(id_of_value.values())

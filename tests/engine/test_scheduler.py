@@ -24,7 +24,7 @@ class Scene:
         first = StepNode("first", "each")
         second = StepNode("second", "each", source=first)
         gate = StepNode("gate", "gather", needs={"results": second})
-        graph = Graph("flow.py", [first, second, gate])
+        graph = Graph("flow.py", [first, second, gate], Mask({}))
         for id in "abc":
             graph.add(first, f"first[{id}]", id, value=json.dumps(id))
         graph.add(gate, "gate")

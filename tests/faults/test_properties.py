@@ -9,6 +9,7 @@ import pytest
 from pytest_dynworkflow.engine.ranks import Ranks
 from pytest_dynworkflow.engine.selection import Selection
 from pytest_dynworkflow.journal.store import Journal
+from pytest_dynworkflow.model.secrets import Mask
 from pytest_dynworkflow.workflow.graph import Graph, StepNode
 from pytest_dynworkflow.workflow.ids import RepeatCounter, listed_ids
 from pytest_dynworkflow.workflow.values import to_json
@@ -35,7 +36,9 @@ def test_ids_are_unique_safe_and_free_of_order(seed):
     for _ in range(2):
         chance.shuffle(values)
         named.append(
-            dict(zip(map(RepeatCounter().unique, listed_ids(values)), values, strict=True))
+            dict(
+                zip(map(RepeatCounter().unique, listed_ids(values, Mask({}))), values, strict=True)
+            )
         )
     assert named[0] == named[1]
     assert len(named[0]) == len(values)
@@ -53,7 +56,7 @@ def make_graph(count):
     middle = StepNode("middle", "gather", needs={"seconds": second})
     last = StepNode("last", "each", source=first, needs={"summary": middle})
     gate = StepNode("gate", "gather", needs={"thirds": third, "lasts": last})
-    graph = Graph("flow.py", [first, second, third, middle, last, gate])
+    graph = Graph("flow.py", [first, second, third, middle, last, gate], Mask({}))
     for number in range(count):
         graph.add(first, f"first[{number}]", str(number), value=str(number))
     graph.add(middle, "middle")

@@ -81,6 +81,16 @@ def item_from_template(
     )
 
 
+def rewrite_ids(metafunc: Any, rewrite: Callable[[list[str]], list[str]]) -> None:
+    """Pass the ids of a test's parametrizations through a function, unless it has none."""
+    ids = [call.id for call in metafunc._calls]
+    if not any(ids):
+        return
+    for number, id in enumerate(rewrite(ids)):
+        if id != ids[number]:
+            metafunc._calls[number] = dataclasses.replace(metafunc._calls[number], _idlist=[id])
+
+
 def fill_in(item: pytest.Function, values: dict[str, object]) -> None:
     """Set fixture values, which spares pytest a look-up that costs more than a replayed call."""
     item.funcargs.update(values, request=item._request)
@@ -178,6 +188,15 @@ def forget_deselected(config: pytest.Config, items: set[pytest.Item]) -> None:
     if terminal is not None and "deselected" in terminal.stats:
         others = [item for item in terminal.stats["deselected"] if item not in items]
         terminal.stats["deselected"] = others
+
+
+def filter_terminal(config: pytest.Config, change: Callable[[str], str]) -> None:
+    """Pass all that pytest and its plugins write to the terminal through a function."""
+    if not config.pluginmanager.has_plugin("terminalreporter"):
+        return
+    writer: Any = config.get_terminal_writer()
+    write = writer.write
+    writer.write = lambda msg, **options: write(change(msg), **options)
 
 
 def count_warnings(config: pytest.Config) -> int:
