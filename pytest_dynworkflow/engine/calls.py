@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,6 +13,7 @@ from dataclasses import replace
 
 from pytest_dynworkflow.agents.runner import Runner
 from pytest_dynworkflow.engine.clock import Clock
+from pytest_dynworkflow.engine.job import Job
 from pytest_dynworkflow.engine.limiter import (
     ITEM_ENDED,
     AttemptRequest,
@@ -23,17 +25,22 @@ from pytest_dynworkflow.engine.ranks import Ranks
 from pytest_dynworkflow.engine.task import ItemTask
 from pytest_dynworkflow.journal.cache import Hit, Miss
 from pytest_dynworkflow.journal.store import JournalFailed
+from pytest_dynworkflow.journal.validity import ProbesNeeded
 from pytest_dynworkflow.model import messages
 from pytest_dynworkflow.model.answers import Answer
 from pytest_dynworkflow.model.calls import Reply, Trace, Usage
 from pytest_dynworkflow.model.errors import CutOff
 from pytest_dynworkflow.model.messages import EndAttempt, Granted, Refused, Turn
+from pytest_dynworkflow.model.outcome import AnsweredCall
 from pytest_dynworkflow.model.run import Attempt, CallRecord, ItemRecord
 from pytest_dynworkflow.processes.cancel import Cancel
-from pytest_dynworkflow.workflow.reads import unwatched
 
 # Threads start only as calls need them, and the limiter decides how many that is.
 _MAX_WARM_CALLS = 4096
+# A project that keeps changing would have the probes of a call repeated for ever.
+_MOST_LOOK_UPS = 100
+
+NOT_SELECTED = "it lies outside the selection"
 
 OnCall = Callable[[ItemRecord, CallRecord, str, str | None], None]
 """Is told of each agent call that has ended, with its prompt and its answer."""
@@ -42,7 +49,10 @@ OnCall = Callable[[ItemRecord, CallRecord, str, str | None], None]
 class Calls:
     """Opens calls, and passes later messages on to them. Callers hold the run's lock."""
 
-    def __init__(self, limiter: Limiter, on_call: OnCall, clock: Clock) -> None:
+    def __init__(
+        self, limiter: Limiter, on_call: OnCall, clock: Clock, lock: threading.RLock
+    ) -> None:
+        self._lock = lock
         self.limiter = limiter
         self.on_call = on_call
         self.clock = clock
@@ -53,7 +63,9 @@ class Calls:
         self._threads = ThreadPoolExecutor(_MAX_WARM_CALLS, "dynworkflow-call")
         self._unkept: list[Callable[[], None]] = []
 
-    def open(self, task: ItemTask, opening: messages.OpenCall) -> Turn | Future[Granted | Refused]:
+    def open(
+        self, task: ItemTask, opening: messages.OpenCall
+    ) -> Turn | Future[Turn] | Future[Granted | Refused]:
         number = next(self._numbers)
         call: Call
         if isinstance(opening, messages.OpenAgentCall):
@@ -62,7 +74,21 @@ class Calls:
             call = Measurement(self, number, task)
         self._open[number] = call
         self._of_task.setdefault(task, []).append(call)
-        return call.open(opening)
+        try:
+            return call.open(opening, wait=False)
+        except ProbesNeeded as needed:
+            return self._threads.submit(self._open_after_probes, call, opening, needed)
+
+    def show_earlier(self, job: Job, item: ItemRecord, calls: list[AnsweredCall]) -> None:
+        """Put the calls behind a reused outcome into this run's reports."""
+        for call in calls:
+            record = CallRecord(next(self._numbers), call.role, call.agent, self.clock.now())
+            record.label = call.label
+            record.model = call.model
+            record.state = "replayed"
+            record.saved = call.usage
+            item.calls.append(record)
+            job.folder.save_replay(item, record, call.prompt, call.answer)
 
     def next_attempt(self, message: messages.NextAttempt) -> Future[Granted | Refused]:
         return self._agent_call(message.call).request_again(message.why_not_replayed)
@@ -72,7 +98,6 @@ class Calls:
         call = self._agent_call(message.call)
         cancel = call.cancel = Cancel()
 
-        @unwatched()
         def run() -> Reply:
             reply = self._runner.run(message.request, cancel, call.note_activity)
             call.warm_reply = reply
@@ -118,6 +143,23 @@ class Calls:
             with suppress(JournalFailed):
                 write()
 
+    def _open_after_probes(
+        self, call: Call, opening: messages.OpenCall, needed: ProbesNeeded
+    ) -> Turn:
+        """Repeat a call's probes without the run's lock, so that other calls go on meanwhile."""
+        for attempt in itertools.count(1):
+            needed.repeat()
+            with self._lock:
+                if call.number not in self._open:
+                    return Refused(ITEM_ENDED)
+                try:
+                    turn = call.open(opening, wait=attempt >= _MOST_LOOK_UPS)
+                except ProbesNeeded as more:
+                    needed = more
+                    continue
+            break
+        return turn.result() if isinstance(turn, Future) else turn
+
     def _agent_call(self, number: int) -> AgentCall:
         call = self._open.get(number)
         if not isinstance(call, AgentCall):
@@ -134,16 +176,22 @@ class Call(ABC):
         self._calls = calls
         self._task = task
         self._identities = identities
+        self._rank: str | None = None
         self._lookups: list[Hit | Miss] = []
 
-    def open(self, opening: messages.OpenCall) -> Turn | Future[Granted | Refused]:
-        """Replay an answer that holds, or else ask the limiter for an attempt."""
+    def open(self, opening: messages.OpenCall, *, wait: bool) -> Turn | Future[Granted | Refused]:
+        """Replay an answer that holds, or else ask the limiter for an attempt.
+
+        Unless it is to `wait` for probes, it raises ProbesNeeded, and is then called again.
+        """
         task = self._task
-        key = replace(opening.key, rank=self._take_rank(opening))
+        self._rank = self._rank or self._take_rank(opening)
         fresh = task.job.fresh.not_before(task.item.name)
-        for identity in self._identities:
-            own_key = replace(key, agent=identity)
-            self._lookups.append(task.job.cache.look_up(own_key, opening.inputs, fresh=fresh))
+        for identity in self._identities[len(self._lookups) :]:
+            key = replace(opening.key, agent=identity, rank=self._rank)
+            self._lookups.append(
+                task.job.cache.look_up(key, opening.inputs, fresh=fresh, wait=wait)
+            )
         hits = [each for each in self._lookups if isinstance(each, Hit)]
         if hits:
             # The newest, since a fallback may have given the answer that was asked afresh.
@@ -155,6 +203,8 @@ class Call(ABC):
         self._note_miss(first.why)
         if opening.replay_only:
             return messages.NotInJournal()
+        if task.only_replays:
+            return Refused(NOT_SELECTED)
         return self._request(first=False)
 
     @abstractmethod
@@ -248,6 +298,8 @@ class AgentCall(Call):
         task.job.run.agents.setdefault(opening.role, info)
 
     def request_again(self, why_not_replayed: str | None) -> Future[Granted | Refused]:
+        if self._task.only_replays:
+            raise CutOff(NOT_SELECTED)
         if why_not_replayed is not None:
             self._record.why = why_not_replayed
             self._record.saved = None
@@ -274,6 +326,7 @@ class AgentCall(Call):
         try:
             if reply.failure is None:
                 answer = Answer(reply.text, _total(record.attempts), message.edit, record.denied)
+                self._note_answer(answer)
                 self._keep(permit.index, answer, message.trace or reply.trace)
         finally:
             prompt = message.repair_prompt or self._prompt
@@ -324,6 +377,7 @@ class AgentCall(Call):
         record.state = "replayed"
         record.saved = answer.usage
         record.denied = list(answer.denied)
+        self._note_answer(answer)
         item = self._task.item.record
         self._task.job.folder.save_replay(item, record, self._prompt, answer.text)
         self._calls.on_call(item, record, self._prompt, answer.text)
@@ -342,6 +396,19 @@ class AgentCall(Call):
         attempt.usage = reply.usage
         attempt.failure = reply.failure
         return attempt
+
+    def _note_answer(self, answer: Answer) -> None:
+        record = self._record
+        call = AnsweredCall(
+            record.role,
+            record.label,
+            record.agent,
+            record.model,
+            self._prompt,
+            answer.text,
+            answer.usage,
+        )
+        self._task.execution.answered.append(call)
 
     def _name_agent(self, choice: int) -> None:
         info = self._choices[choice].info

@@ -21,6 +21,9 @@ from pytest_dynworkflow.workflow.graph import ItemNode
 class RunItem:
     """The item's Python runs. Its calls replay wherever their answers hold."""
 
+    only_replays: bool = False
+    """It lies outside the selection, and is left out after all if it needs a new answer."""
+
 
 @dataclass(frozen=True, slots=True)
 class Reuse:
@@ -74,10 +77,14 @@ def _action(item: ItemNode, job: JobState, selected: bool, wanted: bool) -> RunI
         return _blocked_by(blocker) if selected else _deselected(item, job)
     if selected and not _may_reuse_selected(item, job):
         return RunItem()
-    if earlier := job.outcomes.holding(item):
+    earlier = job.outcomes.holding(item)
+    if earlier and earlier.project_is_unchanged:
         return Reuse(earlier)
     if wanted:
         return RunItem()
+    # Its Python may have read any file. Running that again keeps its work in the report for free.
+    if earlier and earlier.only_called_agents and job.selection.allows(item):
+        return RunItem(only_replays=True)
     return _deselected(item, job)
 
 

@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from pytest_dynworkflow.engine.calls import Calls, OnCall
+from pytest_dynworkflow.engine.calls import NOT_SELECTED, Calls, OnCall
 from pytest_dynworkflow.engine.clock import Clock
 from pytest_dynworkflow.engine.edits import JobEdits
 from pytest_dynworkflow.engine.job import Job
@@ -50,7 +50,7 @@ class RequestHandler:
         self.running: dict[int, Task] = {}
         """The tasks that run now, by number."""
         self.limiter = Limiter(settings, self.lock, self.notice, clock)
-        self.calls = Calls(self.limiter, on_call, clock)
+        self.calls = Calls(self.limiter, on_call, clock, self.lock)
         self.edits = {
             job: JobEdits(job, project, functools.partial(self._merge_queue, job)) for job in jobs
         }
@@ -121,15 +121,17 @@ class RequestHandler:
         match message:
             case messages.OpenCall():
                 return self.calls.open(task, message)
+            case messages.TakeCommandSlot() | messages.AskBase() if task.only_replays:
+                raise CutOff(NOT_SELECTED)
+            case messages.WillWrite():
+                job.cache.will_write(message.path)
             case messages.TakeCommandSlot():
-                job.cache.scan_once()
                 return self._request_slot(task)
             case messages.FreeCommandSlot():
                 self.limiter.command_ended(task)
             case messages.CommandEnded():
                 self._record_command(job, record, message.command, message.stdout, message.stderr)
             case messages.AskBase():
-                job.cache.scan_once()
                 if task.execution.base is None:
                     task.execution.base = self.edits[job].base_for(task)
                 return task.execution.base

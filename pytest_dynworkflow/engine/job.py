@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass
 from functools import cached_property
 
+from pytest_dynworkflow.agents.probes.repeater import Repeater
 from pytest_dynworkflow.engine.decide import Decision, Reuse, RunItem, Skip
 from pytest_dynworkflow.engine.fresh import EVERY, FreshRequests
 from pytest_dynworkflow.engine.outcomes import Outcomes
@@ -30,7 +31,8 @@ class Workflow:
     code: str
     """A digest of its source, settings and agents."""
     files: list[str]
-    """Its own source files, which never count as changes to the project."""
+    """Its own source files and settings, which never count as changes to the project."""
+    repeater: Repeater
 
 
 class Job:
@@ -47,7 +49,16 @@ class Job:
         self.run.items = self.graph.records
         name = self.run.workflow
         rehearsal = "fake" in (settings.agent, *(info.preset for info in self.run.agents.values()))
-        self.cache = JobCache(journal, project, name, workflow.files, rehearsal=rehearsal)
+        self.cache = JobCache(
+            journal,
+            project,
+            name,
+            workflow.files,
+            workflow.repeater,
+            rehearsal=rehearsal,
+            continues_run=settings.last_failed,
+        )
+        self._repeater = workflow.repeater
         self.outcomes = Outcomes(self.cache, workflow.code)
         self.ranks = journal.table("ranks")
         self.landings = journal.table(f"landings:{name}")
@@ -94,6 +105,7 @@ class Job:
                 pass
 
     def close(self) -> None:
+        self._repeater.close()
         self.fresh.close(self.graph.records.values())
         self.cache.close()
 

@@ -2,28 +2,33 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pytest_dynworkflow.engine.fresh import failed_its_gate
 from pytest_dynworkflow.journal.cache import JobCache
 from pytest_dynworkflow.journal.outcomes import ItemSummary, StoredItem
 from pytest_dynworkflow.model import wire
 from pytest_dynworkflow.model.digests import digest
-from pytest_dynworkflow.model.edits import LANDED
-from pytest_dynworkflow.model.messages import ItemEnded
-from pytest_dynworkflow.model.outcome import DONE, ItemOutcome
+from pytest_dynworkflow.model.edits import LANDED, Edit
+from pytest_dynworkflow.model.outcome import DONE, AnsweredCall, ItemOutcome
 from pytest_dynworkflow.model.run import ItemRecord, Section
+from pytest_dynworkflow.model.text import EXACT_BYTES
 from pytest_dynworkflow.workflow.graph import ItemNode, StepNode
+from pytest_dynworkflow.workflow.limits import MAX_RESULT_BYTES
 
 _NOT_REUSABLE = ""
 
 
 @dataclass(frozen=True)
 class EarlierOutcome:
-    """An outcome that still holds, with what its item added to the report."""
+    """An item's last outcome, whose calls would all replay, with what the reports showed of it."""
 
     outcome: ItemOutcome
     sections: list[Section]
+    calls: list[AnsweredCall]
+    only_called_agents: bool
+    """Whether it ran no command and had no workspace, so that running it again costs little."""
+    project_is_unchanged: bool
     stored: StoredItem
 
 
@@ -38,31 +43,40 @@ class Outcomes:
         self._code = digest(code, wire.LAYOUT)
         self._step_signatures: dict[StepNode, str] = {}
 
-    def keep(self, item: ItemNode, outcome: ItemOutcome, ended: ItemEnded) -> None:
+    def keep(
+        self,
+        item: ItemNode,
+        outcome: ItemOutcome,
+        calls: list[AnsweredCall],
+        *,
+        used_workspace: bool,
+    ) -> None:
         record = item.record
         landed = []
         if record.edit is not None and record.edit.state in LANDED:
             landed = record.edit.files
         payload = _NOT_REUSABLE
-        if _is_reusable(record):
-            payload = wire.encode([outcome, record.sections])
-        self._cache.keep_item(
-            item.name,
-            self._summary(record),
-            self._signature(item),
-            payload,
-            files=ended.files,
-            whole_project=ended.whole_project,
-            landed=landed,
-        )
+        size = sum(len(call.prompt) + len(call.answer) for call in calls)
+        if _is_reusable(record) and size <= MAX_RESULT_BYTES:
+            only_called_agents = not used_workspace and not record.commands
+            edit = outcome.edit or Edit()
+            fields = [replace(outcome, edit=None), record.sections, calls, only_called_agents]
+            # The patch stays as it is, so that the journal can find secrets in it.
+            payload = f"{wire.encode([*fields, edit.files])}\n{EXACT_BYTES.decode(edit.patch)}"
+        signature = self._signature(item)
+        self._cache.keep_item(item.name, self._summary(record), signature, payload, landed=landed)
 
     def holding(self, item: ItemNode) -> EarlierOutcome | None:
-        """Return the item's last outcome if it would end the same way now."""
+        """Return the item's last outcome, if it is handed the same and all its calls hold."""
         stored = self._cache.holding_outcome(item.name, self._signature(item))
         if stored is None or stored.payload == _NOT_REUSABLE:
             return None
-        outcome, sections = wire.decode(stored.payload)
-        return EarlierOutcome(outcome, sections, stored)
+        line, _, patch = stored.payload.partition("\n")
+        outcome, sections, calls, only_called_agents, files = wire.decode(line)
+        if patch:
+            outcome = replace(outcome, edit=Edit(EXACT_BYTES.encode(patch), files))
+        unchanged = self._cache.project_is_unchanged(stored)
+        return EarlierOutcome(outcome, sections, calls, only_called_agents, unchanged, stored)
 
     def _summary(self, record: ItemRecord) -> ItemSummary:
         saved = [call.saved for call in record.calls if call.saved]

@@ -10,7 +10,6 @@ from pytest_dynworkflow.model.calls import AgentInfo
 from pytest_dynworkflow.model.errors import SetupError
 from pytest_dynworkflow.model.run import Run
 from pytest_dynworkflow.project.project import Project
-from pytest_dynworkflow.workflow.reads import unwatched
 
 
 class Provenance:
@@ -37,13 +36,11 @@ class Provenance:
     def close(self) -> None:
         self._thread.shutdown()
 
-    @unwatched()
     def _note_commit(self) -> None:
         commit = self._project.commit()
         for run in self._runs:
             run.commit = commit
 
-    @unwatched()
     def _note_version(self, role: str) -> None:
         with suppress(SetupError):  # it may be installed on remote workers only
             spec = self._roster.resolve(role)

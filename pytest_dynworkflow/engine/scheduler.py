@@ -9,7 +9,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 
 from pytest_dynworkflow.engine.calls import OnCall
@@ -83,6 +83,7 @@ class Scheduler:
         self._numbers = itertools.count(1)
         self._ordinary_tests = 0
         self._waiting_to_land = 0
+        self._saw_writes = False
         self._checks: set[str] = set()
 
     @property
@@ -157,6 +158,8 @@ class Scheduler:
             task.restarted = True
             task.why_restarted = calls[-1].why if calls else None
             self._requeue(task)
+        elif task.only_replays and result.outcome.status not in DONE:
+            self._leave_out(task)
         else:
             self._item_ended(task, result)
 
@@ -212,6 +215,21 @@ class Scheduler:
         for notice in self.journal.notices:
             self.handler.notice(notice)
 
+    def will_write(self, path: str) -> None:
+        """Note that a hook or a plugin is about to write a file of the project."""
+        self._saw_writes = True
+        for job in self.jobs:
+            job.cache.will_write(path)
+
+    def note_late_writes(self) -> None:
+        """Store what plugins wrote at the end of the session, when the journal was closed."""
+        if not self._saw_writes or self._settings.journal is None:
+            return
+        # If this fails those files count as changes, which is safe.
+        with suppress(WorkflowError), closing(Journal.open(self._settings.journal)) as journal:
+            for job in self.jobs:
+                job.cache.note_late_writes(journal)
+
     def _take_ready(self, job: Job, items: list[ItemNode]) -> None:
         """Queue the ready items that are to run, and settle the others."""
         ready = deque(items)
@@ -225,11 +243,13 @@ class Scheduler:
                     action = decision.action
                     if isinstance(action, Reuse):
                         self.handler.edits[job].reuse(item, action.earlier.outcome)
+                        self.handler.calls.show_earlier(job, item.record, action.earlier.calls)
             except (JournalFailed, OSError) as error:
                 self.handler.note_storage_failure(error)
                 self._halt_for_storage()
                 action = RunItem()
             if isinstance(action, RunItem):
+                task.only_replays = action.only_replays
                 if self.halted is None:
                     self._enqueue(task)
                     continue
@@ -289,6 +309,14 @@ class Scheduler:
             needs_copy=bool(lineage) and lacks_edits,
         )
 
+    def _leave_out(self, task: ItemTask) -> None:
+        """Settle an item outside the selection that did not get through on its old answers."""
+        record = task.item.record
+        record.calls = []
+        record.sections = []
+        task.item.set_outcome(ItemOutcome("deselected", "its earlier outcome no longer holds"))
+        self._take_ready(task.job, self._settle(task))
+
     def _item_ended(self, task: ItemTask, ended: ItemEnded) -> None:
         """Take in how an item's Python ended. An edit that may land makes the outcome wait."""
         if ended.outcome.status == "not run" and self.halted is None:
@@ -323,6 +351,7 @@ class Scheduler:
     def _conclude(self, task: ItemTask, ended: ItemEnded, landing: Landing | None) -> None:
         """Give an item that ran its final outcome, and keep that in the journal."""
         outcome = ended.outcome
+        execution = task.execution
         try:
             with self.handler.lock:
                 if landing is not None:
@@ -330,7 +359,12 @@ class Scheduler:
                         task.item, outcome, landing
                     )
                 task.item.set_outcome(outcome)
-                task.job.outcomes.keep(task.item, outcome, ended)
+                task.job.outcomes.keep(
+                    task.item,
+                    outcome,
+                    execution.answered,
+                    used_workspace=execution.base is not None,
+                )
         except (JournalFailed, OSError) as error:
             self.handler.note_storage_failure(error)
             self._halt_for_storage()

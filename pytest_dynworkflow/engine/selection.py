@@ -44,16 +44,20 @@ class Selection:
         """Return whether the item is asked for in its own right."""
         return self.matches is None or self.matches(item)
 
+    def allows(self, item: ItemNode) -> bool:
+        """Return whether the item may run at all."""
+        return not self.excludes(item) and self._in_shard(item)
+
     def selects(self, item: ItemNode) -> bool:
         """Return whether the item is asked for, or follows from one that was selected."""
-        if self.excludes(item) or not self._in_shard(item):
+        if not self.allows(item):
             return False
         return self.matches is None or _follows_selected(item) or self.matches(item)
 
     def needs(self, item: ItemNode) -> bool:
         """Return whether a selected item cannot be reached without this one."""
         needed = item.step.name in self.needed_steps or item.name in self.needed_items
-        return needed and not self.excludes(item) and self._in_shard(item)
+        return needed and self.allows(item)
 
     def _need_ancestors(self, name: str, parents: Mapping[str, str | None]) -> None:
         parent = parents.get(name)

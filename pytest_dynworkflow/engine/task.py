@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pytest_dynworkflow.engine.job import Job
 from pytest_dynworkflow.engine.ranks import Ranks
 from pytest_dynworkflow.model.edits import Base
+from pytest_dynworkflow.model.outcome import AnsweredCall
 from pytest_dynworkflow.workflow.graph import ItemNode
 
 
@@ -27,6 +28,7 @@ class Execution:
     remote: bool = False
     base: Base | None = None
     ranks: Ranks | None = None
+    answered: list[AnsweredCall] = field(default_factory=list)
     records: int = 0
     """How many calls, commands and report entries it has made."""
     reported_bytes: int = 0
@@ -40,6 +42,8 @@ class ItemTask(Task):
     job: Job
     item: ItemNode
     execution: Execution = field(default_factory=Execution)
+    only_replays: bool = False
+    """It lies outside the selection, and so may not ask an agent, run a command or edit."""
     restarted: bool = False
     """It found no answer in a rewound tree, and now runs on the present one."""
     why_restarted: str | None = None

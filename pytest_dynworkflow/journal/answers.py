@@ -9,8 +9,10 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from pytest_dynworkflow.journal import codec
 from pytest_dynworkflow.journal.database import today
 from pytest_dynworkflow.journal.dependencies import Dependencies
+from pytest_dynworkflow.journal.snapshots import SnapshotTable
 from pytest_dynworkflow.journal.store import Journal, Statement
 from pytest_dynworkflow.model.answers import Answer, CallKey
 from pytest_dynworkflow.model.calls import Usage
@@ -42,7 +44,7 @@ class StoredAnswer:
     id: AnswerId
     last_used: int
     """In days since 1970."""
-    names: list[str]
+    names: set[str]
     """The inputs that its call declared."""
     dependencies: Dependencies
     answer: Answer
@@ -66,11 +68,13 @@ def usage_to_json(usage: Usage) -> list[Any]:
 class AnswerTable:
     """Reads and writes answers.
 
-    A row's body is a line of JSON, then the answer's text, then its patch.
+    A row's body is a line of JSON, then the answer's text, then its patch. Its column `tree` has
+    the id of the project's snapshot, if there is one, and after spaces those of other snapshots.
     """
 
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: Journal, snapshots: SnapshotTable) -> None:
         self._journal = journal
+        self._snapshots = snapshots
         self._opened = time.time_ns()
         self._latest = self._opened
         """The latest time seen in any row, which may be from a machine whose clock runs ahead."""
@@ -94,20 +98,20 @@ class AnswerTable:
             " WHERE item = ? AND key = ? ORDER BY made DESC",
             (item, call),
         )
-        for made, used, fresh, snapshot, spoiled, redacted in rows:
+        for made, used, fresh, snapshots, spoiled, redacted in rows:
             self._latest = max(self._latest, made)
             body = self._journal.redactor.restore(redacted)
             if body is None:
                 yield None
             else:
-                yield _parse(AnswerId(item, call, made), used, snapshot, spoiled, body)
+                yield self._parse(AnswerId(item, call, made), used, snapshots, spoiled, body)
             if fresh:
                 return
 
     def add(
         self,
         key: CallKey,
-        names: list[str],
+        names: set[str],
         dependencies: Dependencies,
         answer: Answer,
         *,
@@ -121,7 +125,9 @@ class AnswerTable:
             files = answer.edit.files
             patch = answer.edit.patch
         usage = usage_to_json(answer.usage)
-        head = encode_json([names, dependencies.to_json(), len(text), usage, files, answer.denied])
+        encoded = codec.encode(dependencies, self._snapshots)
+        stored_names = _names_to_json(names, dependencies)
+        head = encode_json([stored_names, encoded.data, len(text), usage, files, answer.denied])
         body = b"%b\n%b%b" % (EXACT_TEXT.encode(head), text, patch)
         made = self._time_after(not_before or 0)
         id = AnswerId(digest(key.workflow, key.item), key_digest(key), made)
@@ -132,7 +138,7 @@ class AnswerTable:
                 today(),
                 not_before is not None,
                 _checksums(key),
-                dependencies.snapshot,
+                " ".join([dependencies.snapshot, *encoded.snapshots]),
                 _spoiled_column(dependencies),
                 self._journal.redactor.redact(body),
             ),
@@ -172,24 +178,38 @@ class AnswerTable:
 
     @staticmethod
     def revise(id: AnswerId, dependencies: Dependencies) -> Statement:
-        statement = f"UPDATE answers SET tree = ?, spoiled = ? WHERE {_WITH_ID}"
+        """Return what stores another `snapshot` and `spoiled_by` for an answer."""
+        columns = "tree = ?1 || substr(tree, length(?1) + 1), spoiled = ?"
+        statement = f"UPDATE answers SET {columns} WHERE {_WITH_ID}"
         return statement, (dependencies.snapshot, _spoiled_column(dependencies), *id)
 
     def _time_after(self, moment: int) -> int:
         self._latest = max(self._latest + 1, moment + 1, time.time_ns())
         return self._latest
 
+    def _parse(
+        self, id: AnswerId, used: int, snapshots: str, spoiled: bytes | None, body: bytes
+    ) -> StoredAnswer:
+        head, _, rest = body.partition(b"\n")
+        names, data, length, usage, files, denied = json.loads(EXACT_TEXT.decode(head))
+        spoiled_by = None if spoiled is None else EXACT_TEXT.decode(spoiled)
+        edit = None if files is None else Edit(rest[length:], files)
+        answer = Answer(EXACT_TEXT.decode(rest[:length]), Usage(*usage), edit, denied)
+        dependencies = codec.decode(data, snapshots.partition(" ")[0], spoiled_by, self._snapshots)
+        return StoredAnswer(id, used, _names_from_json(names, dependencies), dependencies, answer)
 
-def _parse(
-    id: AnswerId, used: int, snapshot: str, spoiled: bytes | None, body: bytes
-) -> StoredAnswer:
-    head, _, rest = body.partition(b"\n")
-    names, stored, length, usage, files, denied = json.loads(EXACT_TEXT.decode(head))
-    spoiled_by = None if spoiled is None else EXACT_TEXT.decode(spoiled)
-    edit = None if files is None else Edit(rest[length:], files)
-    answer = Answer(EXACT_TEXT.decode(rest[:length]), Usage(*usage), edit, denied)
-    dependencies = Dependencies.from_json(stored, snapshot, spoiled_by)
-    return StoredAnswer(id, used, names, dependencies, answer)
+
+def _names_to_json(names: set[str], dependencies: Dependencies) -> object:
+    """Return a call's declared inputs. Many are stored by how they differ from its files."""
+    if len(names) <= codec.MOST_INLINE:
+        return sorted(names)
+    return {"differing": sorted(dependencies.files.keys() ^ names)}
+
+
+def _names_from_json(stored: Any, dependencies: Dependencies) -> set[str]:
+    if isinstance(stored, list):
+        return set(stored)
+    return dependencies.files.keys() ^ set(stored["differing"])
 
 
 def _spoiled_column(dependencies: Dependencies) -> bytes | None:

@@ -6,23 +6,30 @@ import functools
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from pytest_dynworkflow.journal.answers import AnswerId, AnswerTable, StoredAnswer, key_digest
 from pytest_dynworkflow.journal.capture import DependencyRecorder, InputState
 from pytest_dynworkflow.journal.database import files_of, today
-from pytest_dynworkflow.journal.dependencies import Dependencies, SearchScope, first_covered
+from pytest_dynworkflow.journal.dependencies import (
+    WHOLE_PROJECT,
+    Dependencies,
+    SearchScope,
+)
 from pytest_dynworkflow.journal.file_times import StartTime
 from pytest_dynworkflow.journal.outcomes import ItemSummary, OutcomeTable, StoredItem
 from pytest_dynworkflow.journal.own_edits import OwnEdits
+from pytest_dynworkflow.journal.snapshots import SnapshotTable
 from pytest_dynworkflow.journal.store import Journal, Statement
 from pytest_dynworkflow.journal.unlisted import UnlistedFiles
-from pytest_dynworkflow.journal.validity import Validity
+from pytest_dynworkflow.journal.validity import ProbeRepeater, Validity
 from pytest_dynworkflow.journal.watcher import ChangeWatcher
 from pytest_dynworkflow.model.answers import Answer, CallKey, DeclaredInputs
-from pytest_dynworkflow.model.calls import UNTRACED, Trace
+from pytest_dynworkflow.model.calls import Trace
 from pytest_dynworkflow.model.digests import digest
 from pytest_dynworkflow.project.project import Project
+from pytest_dynworkflow.project.repository import RepositoryState
+from pytest_dynworkflow.project.snapshot import MISSING
 
 NotBefore = Callable[[str], int]
 """Gives, for the digest of a call, the time from which on its answers are wanted. 0 wants all."""
@@ -35,7 +42,8 @@ class PendingCall:
     key: CallKey
     inputs: InputState
     start: StartTime
-    in_copy: bool
+    repository: RepositoryState
+    """What was staged and committed before the call."""
     not_before: int | None
     """For a call that is asked afresh, the time of that request."""
 
@@ -61,9 +69,7 @@ class Miss:
 class _OpenItem:
     """An item that runs now, with the dependencies of its calls so far."""
 
-    start: StartTime = field(default_factory=StartTime.now)
     calls: dict[str, Dependencies] = field(default_factory=dict)
-    has_new_answer: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,8 +90,10 @@ class JobCache:
         project: Project,
         workflow: str,
         workflow_files: Iterable[str],
+        repeater: ProbeRepeater,
         *,
         rehearsal: bool = False,
+        continues_run: bool = False,
     ) -> None:
         """A rehearsal's outcomes are kept apart, since they say nothing about a real run."""
         if journal.path is not None:
@@ -95,25 +103,44 @@ class JobCache:
         self._journal = journal
         self._workflow = workflow
         self._lock = threading.RLock()
-        self._answers = AnswerTable(journal)
-        self._outcomes = OutcomeTable(journal, f"{workflow}\0rehearsal" if rehearsal else workflow)
+        self._project = project
+        snapshots = SnapshotTable(journal)
+        self._answers = AnswerTable(journal, snapshots)
+        self._outcomes = OutcomeTable(
+            journal, snapshots, f"{workflow}\0rehearsal" if rehearsal else workflow
+        )
         self._own = OwnEdits(journal, project, workflow)
         never_changes = [workflow, *workflow_files]
-        self._watcher = ChangeWatcher(journal, project, self._own, never_changes, self._correct)
-        unlisted = UnlistedFiles(project, self._watcher)
+        self._watcher = ChangeWatcher(
+            journal, snapshots, project, self._own, never_changes, self._correct
+        )
+        unlisted = self._unlisted = UnlistedFiles(project, self._watcher)
         self._recorder = DependencyRecorder(project, self._own, self._watcher, unlisted)
-        self._validity = Validity(project, self._own, self._watcher, unlisted)
+        self._validity = Validity(
+            project, self._own, self._watcher, unlisted, repeater, continues_run=continues_run
+        )
         self._steps_seen: set[str] = set()
         self._open: dict[str, _OpenItem] = {}
         self._unchecked_answers: list[_UncheckedAnswer] = []
-        self._unchecked_items: list[tuple[str, list[SearchScope]]] = []
+        self._start: Dependencies | None = None
+        """The whole project, as it was before the first item."""
+        self._project_was_touched = False
+        self._unnoted_writes: set[str] = set()
         self._uses: list[Statement] = []
         """Notes that something was used today, which are all written at the end."""
 
     def look_up(
-        self, key: CallKey, declared: DeclaredInputs, *, fresh: NotBefore | None = None
+        self,
+        key: CallKey,
+        declared: DeclaredInputs,
+        *,
+        fresh: NotBefore | None = None,
+        wait: bool = True,
     ) -> Hit | Miss:
-        """Begin a call: find an answer that holds, and count it among the item's dependencies."""
+        """Begin a call: find an answer that holds, and count it among the item's dependencies.
+
+        Unless it is to `wait` while probes are repeated, it raises ProbesNeeded.
+        """
         with self._lock:
             # The step before may have written files for this one.
             step = key.item.partition("[")[0]
@@ -126,7 +153,11 @@ class JobCache:
             inputs = self._recorder.before(declared)
             not_before = self._open_request(item, call, fresh)
             afresh = not_before is not None
-            found = "asked afresh" if afresh else self._find(item, call, inputs, in_copy=in_copy)
+            found = (
+                "asked afresh"
+                if afresh
+                else self._find(item, call, inputs, in_copy=in_copy, wait=wait)
+            )
             if isinstance(found, StoredAnswer):
                 calls[call] = found.dependencies
                 if found.last_used != today():
@@ -138,7 +169,7 @@ class JobCache:
                 self.outdated.add(key.item)
             why = found or self._answers.why_new(item, key, calls)
             calls[call] = Dependencies(inputs.dependencies.files, inputs.dependencies.outside)
-            if inputs.follows_searches or inputs.dependencies.scopes:
+            if not inputs.speaks_for_the_agent or inputs.dependencies.scopes:
                 self._watcher.snapshot()  # a file that is deleted during the call leaves no time
             return Miss(self._pending(key, declared, inputs, not_before), why)
 
@@ -149,28 +180,31 @@ class JobCache:
             key = pending.key
             inputs = pending.inputs
             edited = answer.edit.files if answer.edit else ()
-            dependencies = self._recorder.after(
-                inputs, trace, pending.start, saw_start=pending.in_copy, edited=edited
-            )
+            surroundings = replace(self._project_at_start(), repository=pending.repository)
+            dependencies = self._recorder.after(inputs, trace, pending.start, surroundings, edited)
             self._outcomes.reopen(key.item)
             id = self._answers.add(
                 key, inputs.names, dependencies, answer, not_before=pending.not_before
             )
-            item = self._open_item(key.item)
-            item.calls[id.call] = dependencies
-            item.has_new_answer = True
-            needs_snapshot = dependencies.scopes and dependencies.spoiled_by is None
+            self._open_item(key.item).calls[id.call] = dependencies
+            needs_snapshot = dependencies.snapshot and dependencies.spoiled_by is None
             if needs_snapshot and not self._watcher.is_current:
                 since = inputs.changes_count_from(pending.start)
                 self._unchecked_answers.append(_UncheckedAnswer(id, since, dependencies))
 
-    def scan_once(self) -> None:
-        """Make sure that the project has been scanned.
-
-        Call it before work that sees the whole project without a look-up: a copy, a command.
-        """
+    def will_write(self, path: str) -> None:
+        """Note that the workflow's own Python is about to write a file, which is then no change."""
         with self._lock:
-            self._watcher.scan_once()
+            if path not in self._watcher.python_writes:
+                before = self._project.hash_as_staged([path]).get(path, MISSING)
+                self._watcher.python_writes[path] = before
+            self._unnoted_writes.add(path)
+
+    def note_late_writes(self, journal: Journal) -> None:
+        """Store the writes that came after `close`, in the journal as it was opened again."""
+        own = OwnEdits(journal, self._project, self._workflow)
+        before = self._watcher.python_writes
+        own.note_python_writes(before, self._project.hash_as_staged(before))
 
     def now(self) -> int:
         """Return a time for `NotBefore` that every answer so far lies before."""
@@ -179,6 +213,7 @@ class JobCache:
 
     def begin_item(self, item: str, parent: str | None = None) -> None:
         with self._lock:
+            self._project_at_start()
             self._open[item] = _OpenItem()
             if parent is not None:
                 self._outcomes.introduce(item, parent)
@@ -190,54 +225,48 @@ class JobCache:
         signature: str,
         payload: str,
         *,
-        files: Sequence[str] = (),
-        whole_project: bool = False,
         landed: Sequence[str] = (),
     ) -> None:
         """Store how an item ended.
 
-        The outcome depends on the item's calls, on `files`, on the whole project if that is asked
-        for, and on its `landed` files staying as they are. `payload` is for `holding_outcome`.
+        The outcome depends on the item's calls, on the whole project, and on its `landed` files
+        staying as they are. `payload` is what `holding_outcome` gives back.
         """
         with self._lock:
-            self._watcher.expire()
-            state = self._open_item(item)
+            self._note_python_writes(self._unnoted_writes)
+            self._unnoted_writes.clear()
+            calls = self._open_item(item).calls
             del self._open[item]
-            dependencies = list(state.calls.values())
-            others = [p for p in files if not any(p in each.files for each in dependencies)]
-            if others or whole_project:
-                inputs = self._recorder.before(DeclaredInputs(others))
-                trace = UNTRACED if whole_project else Trace()
-                own = self._recorder.after(inputs, trace, state.start, saw_start=True)
-                dependencies.append(own)
+            spoiled = any(each.spoiled_by is not None for each in calls.values())
             stored = StoredItem(
-                complete=all(each.spoiled_by is None for each in dependencies),
+                complete=not spoiled and not self._project_was_touched,
                 last_used=today(),
                 signature=signature,
-                calls=list(state.calls),
-                dependencies=dependencies,
+                calls=list(calls),
+                dependencies=list(calls.values()),
+                project=self._project_at_start(),
                 landed={path: self._validity.landed_state(path) for path in landed},
                 payload=payload,
             )
             self._outcomes.put(item, summary, stored)
-            scopes = [scope for each in dependencies for scope in each.scopes]
-            has_unchecked_answer = state.has_new_answer and bool(self._unchecked_answers)
-            saw_unchecked_project = whole_project and not self._watcher.is_current
-            if scopes and (has_unchecked_answer or saw_unchecked_project):
-                self._unchecked_items.append((item, scopes))
 
     def summaries(self) -> dict[str, ItemSummary]:
         """Return how each item ended in the last run that had it."""
         return self._outcomes.summaries()
 
     def holding_outcome(self, item: str, signature: str) -> StoredItem | None:
-        """Return the item's last outcome if it still holds."""
+        """Return the item's last outcome, if it is handed the same and all its calls hold."""
         with self._lock:
             self._watcher.expire()
             stored = self._outcomes.get(item)
-            if stored is not None and self._validity.outcome_holds(stored, signature):
+            if stored is not None and self._validity.calls_hold(stored, signature):
                 return stored
             return None
+
+    def project_is_unchanged(self, stored: StoredItem) -> bool:
+        """Return whether the project is as that item's Python found it."""
+        with self._lock:
+            return self._validity.project_is_unchanged(stored)
 
     def mark_used(self, item: str, stored: StoredItem) -> None:
         """Keep an outcome that is reused, and the answers behind it, from being pruned."""
@@ -278,30 +307,49 @@ class JobCache:
 
     def close(self) -> None:
         with self._lock:
-            if self._unchecked_answers or self._unchecked_items:
-                self._watcher.check(thorough=True)
+            if self._unchecked_answers or self._outcomes.has_written:
+                self._watcher.check(thorough=bool(self._unchecked_answers))
+            self._note_python_writes(self._watcher.python_writes)
             self._journal.write_all(self._uses)
             self._uses = []
 
     def _pending(
         self, key: CallKey, declared: DeclaredInputs, inputs: InputState, not_before: int | None
     ) -> PendingCall:
+        self._project_at_start()
         inputs.project_was_checked = self._watcher.is_current
-        if declared.copied_at is None:
-            return PendingCall(key, inputs, StartTime.now(), False, not_before)
-        return PendingCall(
-            key, inputs, StartTime.from_seconds(declared.copied_at), True, not_before
-        )
+        repository = self._watcher.repository()
+        start = StartTime.now()
+        if declared.copied_at is not None:
+            start = StartTime.from_seconds(declared.copied_at)
+        return PendingCall(key, inputs, start, repository, not_before)
+
+    def _project_at_start(self) -> Dependencies:
+        if self._start is None:
+            self._start = Dependencies(
+                scopes=[WHOLE_PROJECT],
+                snapshot=self._watcher.save_first_snapshot(),
+                repository=self._watcher.repository(),
+                ignored=self._unlisted.times_of_all(),
+            )
+        return self._start
+
+    def _note_python_writes(self, paths: Iterable[str]) -> None:
+        before = {path: self._watcher.python_writes[path] for path in paths}
+        if before:
+            self._own.note_python_writes(before, self._project.hash_as_staged(before))
 
     def _find(
-        self, item: str, call: str, inputs: InputState | None, *, in_copy: bool
+        self, item: str, call: str, inputs: InputState | None, *, in_copy: bool, wait: bool = True
     ) -> StoredAnswer | str | None:
         """Return the newest answer that holds, else why the newest does not, else None."""
         first_reason = None
         for stored in self._answers.of(item, call):
             why: str | None = "a secret in the answer changed"
             if stored is not None:
-                why = self._validity.why_answer_is_outdated(stored, inputs, in_copy=in_copy)
+                why = self._validity.why_answer_is_outdated(
+                    stored, inputs, in_copy=in_copy, wait=wait
+                )
                 if why is None:
                     return stored
             first_reason = first_reason or why
@@ -327,14 +375,13 @@ class JobCache:
         if touched:
             self._journal.write_all(self._corrections(touched))
         self._unchecked_answers.clear()
-        self._unchecked_items.clear()
 
     def _corrections(self, touched: dict[str, int]) -> list[Statement]:
         latest_first = sorted(touched, key=touched.__getitem__, reverse=True)
 
         @functools.cache
         def latest_in_scope(scope: SearchScope) -> str | None:
-            return first_covered([scope], latest_first)
+            return self._watcher.first_in([scope], latest_first)
 
         def latest_in(scopes: list[SearchScope]) -> str | None:
             paths = filter(None, map(latest_in_scope, scopes))
@@ -342,7 +389,7 @@ class JobCache:
 
         statements = []
         for answer in self._unchecked_answers:
-            path = latest_in(answer.dependencies.scopes)
+            path = latest_in(answer.dependencies.watched_scopes)
             if path is None:
                 continue
             if touched[path] >= answer.changes_count_from:
@@ -350,7 +397,8 @@ class JobCache:
             else:  # the call came after the change, so it saw the project as it is now
                 answer.dependencies.snapshot = self._watcher.save_snapshot()
             statements.append(AnswerTable.revise(answer.id, answer.dependencies))
-        for item, scopes in self._unchecked_items:
-            if latest_in(scopes):
-                statements.append(self._outcomes.spoil(item))
+        if latest_in([WHOLE_PROJECT]):
+            # Nothing tells which items' Python saw the change, or whether it will be taken back.
+            self._project_was_touched = True
+            statements.append(self._outcomes.spoil_new())
         return statements

@@ -35,6 +35,9 @@ TABLES = {
     "shelves": "name TEXT, key BLOB, value BLOB, PRIMARY KEY (name, key)",
 }
 
+MARK_USED = "DO UPDATE SET used = excluded.used WHERE used < excluded.used"
+"""Ends an insert so that a row which is there is written once a day at most."""
+
 
 def today() -> int:
     """Return the number of days since 1970."""

@@ -6,9 +6,11 @@ import posixpath
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from pytest_dynworkflow.model.calls import Probe
 from pytest_dynworkflow.project.globs import fixed_folder, matcher
+from pytest_dynworkflow.project.repository import RepositoryState
 
 
 class SearchScope(NamedTuple):
@@ -47,33 +49,31 @@ class Dependencies:
     outside: list[tuple[str, str, str]] = field(default_factory=list)
     """For a file outside the root: its absolute path, its relative one, and its content id."""
     scopes: list[SearchScope] = field(default_factory=list)
+    """Where any change to a listed file counts."""
     snapshot: str = ""
-    """The id of the stored snapshot in which the scopes were seen, if there are any."""
+    """The id of the stored snapshot in which the scopes and probes were seen, if there are any."""
     unlisted: list[tuple[SearchScope, str]] = field(default_factory=list)
-    """Scopes of which git lists nothing, each with a digest of what is on disk."""
+    """Scopes in which ignored files count too, each with a digest of those."""
+    probes: list[Probe] = field(default_factory=list)
+    """What the agent did that can be done again, to see whether a change matters."""
+    repository: RepositoryState | None = None
+    """What was staged and committed, if the work could have seen that."""
+    ignored: str | None = None
+    """A digest of the times of all ignored files, if the work could have seen any of them."""
     spoiled_by: str | None = None
     """A file that was touched while the work ran, so that nothing can show what the work saw."""
 
-    def copy(self) -> Dependencies:
-        return Dependencies(
-            dict(self.files),
-            list(self.outside),
-            list(self.scopes),
-            self.snapshot,
-            list(self.unlisted),
-            self.spoiled_by,
-        )
+    @property
+    def watched_scopes(self) -> list[SearchScope]:
+        """Where a change during the work spoils it."""
+        return [*self.scopes, *(scope for probe in self.probes for scope in scopes_of(probe))]
 
-    def to_json(self) -> list[Any]:
-        """Return the stored form. The other two fields have columns, since they may be revised."""
-        return [self.files, self.outside, self.scopes, self.unlisted]
 
-    @classmethod
-    def from_json(cls, data: list[Any], snapshot: str, spoiled_by: str | None) -> Dependencies:
-        files, outside, stored_scopes, stored_unlisted = data
-        scopes = [SearchScope(*scope) for scope in stored_scopes]
-        unlisted = [(SearchScope(*scope), digest) for scope, digest in stored_unlisted]
-        return cls(files, outside, scopes, snapshot, unlisted, spoiled_by)
+def scopes_of(probe: Probe) -> list[SearchScope]:
+    """Return the files that could affect a probe. A search from the root counts as of them all."""
+    if probe.sees_everything or not all(search.folder for search in probe.scopes):
+        return [WHOLE_PROJECT]
+    return [SearchScope.from_search(search.folder, search.glob) for search in probe.scopes]
 
 
 def first_covered(scopes: Iterable[SearchScope], paths: Iterable[str]) -> str | None:

@@ -6,10 +6,13 @@ import json
 import time
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
+from pytest_dynworkflow.journal import codec
 from pytest_dynworkflow.journal.answers import encode_json, usage_to_json
 from pytest_dynworkflow.journal.database import today
 from pytest_dynworkflow.journal.dependencies import Dependencies
+from pytest_dynworkflow.journal.snapshots import SnapshotTable
 from pytest_dynworkflow.journal.store import Journal, Statement
 from pytest_dynworkflow.model.calls import Usage
 from pytest_dynworkflow.model.digests import digest
@@ -45,6 +48,9 @@ class StoredItem:
     """A digest of the workflow's code and settings, and of all that the item was handed."""
     calls: list[str]
     dependencies: list[Dependencies]
+    """Those of its calls."""
+    project: Dependencies | None
+    """The project as its Python found it. An outcome from an earlier version lacks this."""
     landed: dict[str, str]
     """The state in which its edit left each file."""
     payload: str
@@ -64,8 +70,11 @@ class _Head:
 class OutcomeTable:
     """Reads and writes one workflow's outcomes. A rerun that ends as before writes nothing."""
 
-    def __init__(self, journal: Journal, workflow: str) -> None:
+    def __init__(self, journal: Journal, snapshots: SnapshotTable, workflow: str) -> None:
+        self.has_written = False
         self._journal = journal
+        self._snapshots = snapshots
+        self._opened = time.time_ns()
         self._workflow = workflow
         self._workflow_id = digest(workflow)
 
@@ -84,10 +93,14 @@ class OutcomeTable:
 
     def put(self, item: str, summary: ItemSummary, stored: StoredItem) -> None:
         state = _COMPLETE if stored.complete else _SPOILED
-        dependencies = [[each.to_json(), each.snapshot] for each in stored.dependencies]
-        fields: list[object] = [stored.signature, stored.calls, dependencies]
-        if stored.landed:
-            fields.append(stored.landed)
+        assert stored.project is not None
+        snapshots = set()
+        listed = []
+        for each in (stored.project, *stored.dependencies):
+            encoded = codec.encode(each, self._snapshots)
+            listed.append([encoded.data, each.snapshot])
+            snapshots.update([each.snapshot, *encoded.snapshots])
+        fields = [stored.signature, stored.calls, listed[1:], stored.landed, listed[0]]
         text = f"{encode_json(fields)}\n{stored.payload}"
         body = self._journal.redactor.redact(EXACT_TEXT.encode(text))
         verdict = f"{state} {summary.status} {summary.failed_its_gate} {summary.parent}"
@@ -95,8 +108,10 @@ class OutcomeTable:
         last = self._heads.get(item)
         if last and last.checksum == checksum and self._is_unchanged(item, last):
             return
-        snapshots = list({each.snapshot for each in stored.dependencies if each.snapshot})
-        self._write(item, state, snapshots, _Head(summary, time.time_ns(), checksum), body)
+        self.has_written = True
+        self._write(
+            item, state, sorted(snapshots - {""}), _Head(summary, time.time_ns(), checksum), body
+        )
 
     def summaries(self) -> dict[str, ItemSummary]:
         return {item: head.summary for item, head in self._heads.items()}
@@ -111,14 +126,24 @@ class OutcomeTable:
         if body is None:
             return None
         line, _, payload = EXACT_TEXT.decode(body).partition("\n")
-        signature, calls, listed, *optional = json.loads(line)
-        dependencies = [Dependencies.from_json(data, snapshot, None) for data, snapshot in listed]
-        landed = optional[0] if optional else {}
-        return StoredItem(state == _COMPLETE, used, signature, calls, dependencies, landed, payload)
+        signature, calls, listed, *later = json.loads(line)
+        landed, project = later or ({}, None)
+        return StoredItem(
+            complete=state == _COMPLETE,
+            last_used=used,
+            signature=signature,
+            calls=calls,
+            dependencies=[self._decode(*each) for each in listed],
+            project=None if project is None else self._decode(*project),
+            landed=landed,
+            payload=payload,
+        )
 
-    def spoil(self, item: str) -> Statement:
-        statement = "UPDATE items SET finished = ? WHERE id = ? AND finished = ?"
-        return statement, (_SPOILED, self._id(item), _COMPLETE)
+    def spoil_new(self) -> Statement:
+        """Return what withdraws every outcome that this run has written."""
+        where = "workflow = ? AND made >= ? AND finished = ?"
+        values = _SPOILED, self._workflow_id, self._opened, _COMPLETE
+        return f"UPDATE items SET finished = ? WHERE {where}", values
 
     def mark_used(self, item: str) -> Statement:
         return "UPDATE items SET used = ? WHERE id = ?", (today(), self._id(item))
@@ -144,6 +169,9 @@ class OutcomeTable:
         """Return whether the row is as it was read. A new answer or another run may change it."""
         query = "SELECT finished, made, used FROM items WHERE id = ?"
         return self._journal.read(query, (self._id(item),)) == [(_COMPLETE, head.made, today())]
+
+    def _decode(self, data: list[Any], snapshot: str) -> Dependencies:
+        return codec.decode(data, snapshot, None, self._snapshots)
 
     def _id(self, item: str) -> str:
         return digest(self._workflow, item)

@@ -1,4 +1,4 @@
-"""The edits that a workflow landed itself, which never count as changes."""
+"""What a workflow did to the project itself: its landed edits, and its Python's writes."""
 
 from __future__ import annotations
 
@@ -16,8 +16,11 @@ from pytest_dynworkflow.project.project import Project
 from pytest_dynworkflow.project.snapshot import MISSING
 from pytest_dynworkflow.project.stat_cache import Stamp, stamp_of
 
-IdKind = Literal["disk", "git"]
-"""Which id a file is known by: a named file by its content id, a scanned one by its staged id."""
+IdKind = Literal["disk", "git", "python"]
+"""Which id a file is known by: a named file by its content id, a scanned one by its staged id.
+
+The states that the workflow's own Python wrote are a kind apart, by staged id.
+"""
 
 _KINDS = ("disk", "git")
 
@@ -37,12 +40,15 @@ class OwnEdits:
         self._project = project
         self._prefix = f"{project.root}/"
         self._workflow = EXACT_TEXT.encode(workflow)
-        query = "SELECT kind, path, after, origin FROM edits WHERE workflow = ?"
-        self._origins: dict[tuple[str, str, str], str] = {
-            (kind, EXACT_TEXT.decode(path), after): origin
-            for kind, path, after, origin in journal.read(query, (self._workflow,))
-        }
+        self._origins: dict[tuple[str, str, str], str] = {}
         """For each state that an own edit left a file in, its state before the first such edit."""
+        self._times: dict[tuple[str, str, str], int] = {}
+        """When each of those states was last made."""
+        query = "SELECT kind, path, after, origin, made FROM edits WHERE workflow = ?"
+        for kind, path, after, origin, made in journal.read(query, (self._workflow,)):
+            state = kind, EXACT_TEXT.decode(path), after
+            self._origins[state] = origin
+            self._times[state] = made
         self._excused: dict[str, tuple[Stamp | None, int]] = {}
         """The stamp that an own edit left on each path, and when the path was written before."""
         self._finish_cut_short()
@@ -59,6 +65,24 @@ class OwnEdits:
         if old_origin == new:
             return undone
         return new_origin in (old, old_origin)
+
+    def came_later(self, path: str, staged_id: str, kind: IdKind, old: str) -> bool:
+        """Return whether an own edit gave a file this staged id after its state `old`."""
+        made = self._times.get(("git", path, staged_id))
+        return (
+            staged_id != old and made is not None and made > self._times.get((kind, path, old), 0)
+        )
+
+    def note_python_writes(self, before: Mapping[str, str], after: Mapping[str, str]) -> None:
+        """Note that the workflow's own Python took files from one staged id to another."""
+        statements = []
+        for path, old in before.items():
+            new = after.get(path, MISSING)
+            origin = self._origin("python", path, old)
+            if self._origin("python", path, new) != origin:
+                self._origins["python", path, new] = origin
+                statements.append(self._put("python", path, new, origin, time.time_ns()))
+        self._journal.write_all(statements)
 
     def written_at(self, path: str, stamp: Stamp | None) -> int:
         """Return when anything but an own edit last wrote a file, or 0 if it is missing."""
@@ -89,7 +113,9 @@ class OwnEdits:
         origins = {("disk", path): self._origin("disk", path, before[path]) for path in files}
         origins |= {("git", p): self._origin("git", p, in_git.get(p, MISSING)) for p in files}
         touches = {p: self.written_at(p, self.stamp(p)) for p in (*files, *folders_above(files))}
-        begun = [self._put(*place, _WRITING, origin) for place, origin in origins.items()]
+        begun = [
+            self._put(*place, _WRITING, origin, time.time_ns()) for place, origin in origins.items()
+        ]
         self._journal.write_all(
             [*map(self._forget_writing, files), *begun, *self._expect(expected)]
         )
@@ -118,6 +144,7 @@ class OwnEdits:
         self, files: list[str], written: dict[str, str], origins: dict[tuple[str, str], str]
     ) -> None:
         in_git = self._project.hash_as_staged(written)
+        now = time.time_ns()
         statements = [self._forget_writing(path) for path in files]
         for path, on_disk in written.items():
             # Git stores the bytes unfiltered when its index already has CRLF for that file.
@@ -126,7 +153,8 @@ class OwnEdits:
                 # Taking back a write that was cut short leads to a state whose origin is known.
                 if self._origin(kind, path, content) != self._origins.get((kind, path, _WRITING)):
                     self._origins[kind, path, content] = origins[kind, path]
-                    statements.append(self._put(kind, path, content, origins[kind, path]))
+                    self._times[kind, path, content] = now
+                    statements.append(self._put(kind, path, content, origins[kind, path], now))
             for kind in _KINDS:
                 self._origins.pop((kind, path, _WRITING), None)
         self._journal.write_all(statements)
@@ -138,13 +166,14 @@ class OwnEdits:
         return self._project.content_id(path)
 
     def _expect(self, ids: Mapping[str, str | None]) -> list[Statement]:
-        return [self._put(_EXPECTED, path, _WRITING, ids[path] or MISSING) for path in ids]
+        now = time.time_ns()
+        return [self._put(_EXPECTED, path, _WRITING, ids[path] or MISSING, now) for path in ids]
 
     def _forget_writing(self, path: str) -> Statement:
         return _FINISH, (self._workflow, EXACT_TEXT.encode(path))
 
-    def _put(self, kind: str, path: str, after: str, origin: str) -> Statement:
-        return _PUT, (self._workflow, EXACT_TEXT.encode(path), kind, after, origin, time.time_ns())
+    def _put(self, kind: str, path: str, after: str, origin: str, made: int) -> Statement:
+        return _PUT, (self._workflow, EXACT_TEXT.encode(path), kind, after, origin, made)
 
 
 def folders_above(paths: list[str]) -> set[str]:

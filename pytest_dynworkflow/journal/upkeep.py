@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import sqlite3
 
 from pytest_dynworkflow.journal.database import TABLES, today
@@ -85,10 +86,13 @@ def _keep_newest(
 def _drop_unused_trees(connection: sqlite3.Connection, saved_before: int | None = None) -> None:
     """Drop snapshots that nothing refers to, but no recent one: another run may be about to."""
     day = today() - 1 if saved_before is None else saved_before
+    # An answer names its snapshots with spaces between them.
+    answers = connection.execute("SELECT DISTINCT tree FROM answers")
+    in_use = json.dumps([id for (ids,) in answers for id in ids.split()])
     dropped = connection.execute(
-        "DELETE FROM trees WHERE used < ? AND id NOT IN (SELECT tree FROM answers"
+        "DELETE FROM trees WHERE used < ? AND id NOT IN (SELECT value FROM json_each(?)"
         " UNION SELECT value FROM items, json_each(items.trees))",
-        (day,),
+        (day, in_use),
     ).rowcount
     if dropped:
         connection.execute(

@@ -8,14 +8,16 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from pytest_dynworkflow.journal import file_times
-from pytest_dynworkflow.journal.database import is_journal, today
-from pytest_dynworkflow.journal.dependencies import SearchScope, first_covered
+from pytest_dynworkflow.journal.database import MARK_USED, is_journal, today
+from pytest_dynworkflow.journal.dependencies import WHOLE_PROJECT, SearchScope, first_covered
 from pytest_dynworkflow.journal.own_edits import OwnEdits, folders_above
-from pytest_dynworkflow.journal.snapshots import SnapshotChunks
+from pytest_dynworkflow.journal.snapshots import ChunkedSnapshot, SnapshotTable
 from pytest_dynworkflow.journal.store import Journal
+from pytest_dynworkflow.model.places import SETTINGS_FOLDER
 from pytest_dynworkflow.model.text import EXACT_TEXT
 from pytest_dynworkflow.project import ignore
-from pytest_dynworkflow.project.project import Project
+from pytest_dynworkflow.project.project import FOLDER, Project
+from pytest_dynworkflow.project.repository import IdChanges, RepositoryState
 from pytest_dynworkflow.project.snapshot import MISSING, Snapshot
 
 # Seconds that checks may take at first, and then their share of the run's time. An urgent check may
@@ -24,8 +26,6 @@ ALLOWANCE = 0.1
 SHARE = 0.05
 # File times alone miss a new file deep inside folders that were empty, so git is asked as well.
 _SECONDS_BETWEEN_SCANS = 1.0
-
-SOME_FILE = "the project"
 
 
 class ChangeWatcher:
@@ -38,6 +38,7 @@ class ChangeWatcher:
     def __init__(
         self,
         journal: Journal,
+        snapshots: SnapshotTable,
         project: Project,
         own: OwnEdits,
         workflow_files: Iterable[str],
@@ -46,7 +47,10 @@ class ChangeWatcher:
         self.checks = 0
         self.is_current = False
         """Whether the project has been checked since the snapshot last expired."""
+        self.python_writes: dict[str, str] = {}
+        """The files that the workflow's own Python writes, each with its staged id before that."""
         self._journal = journal
+        self._snapshots = snapshots
         self._project = project
         self._own = own
         self._workflow_files = frozenset(workflow_files)
@@ -60,9 +64,9 @@ class ChangeWatcher:
         """How many times the usual budget the next check may use. With 0, none is wanted."""
 
         self._snapshot = Snapshot()
-        self._chunks = SnapshotChunks(journal, self._snapshot)
-        self._changes: dict[tuple[str, bool], list[str] | None] = {}
-        self._first_changes: dict[tuple[str, bool, SearchScope], str | None] = {}
+        self._chunked = ChunkedSnapshot(self._snapshot)
+        self._first_chunked = self._chunked
+        self._repository: RepositoryState | None = None
         self._earlier_outputs: set[str] = set()
         self._noted_outputs: frozenset[str] = frozenset()
 
@@ -95,8 +99,17 @@ class ChangeWatcher:
     def save_snapshot(self) -> str:
         """Store the project's snapshot in the journal, and return its id there."""
         self.snapshot()
-        self._chunks.save()
-        return self._chunks.id
+        return self._snapshots.put_chunked(self._chunked)
+
+    @property
+    def snapshot_id(self) -> str:
+        """The id that the snapshot of the last check has in the journal, saved or not."""
+        return self._chunked.id
+
+    def save_first_snapshot(self) -> str:
+        """Store the snapshot that the run began with, and return its id."""
+        self.scan_once()
+        return self._snapshots.put_chunked(self._first_chunked)
 
     def check(self, *, thorough: bool = False) -> None:
         """Look for changes now, whatever the budget."""
@@ -110,6 +123,9 @@ class ChangeWatcher:
             # Whatever shares a tick with the times just read is then part of the scan.
             tick = file_times.next_tick()
             self._scan()
+        if is_first:
+            self._first_chunked = self._chunked
+        self._repository = None
         touched = {} if is_first else self._touched(old, moved)
         self._touches |= touched
         self._last_touch = max([self._last_touch, *touched.values()])
@@ -132,59 +148,66 @@ class ChangeWatcher:
 
     def counts(self, path: str) -> bool:
         """Return whether a change to this path is a change to the project."""
-        return not (
-            path in self._workflow_files
-            or path in self._earlier_outputs
-            or self._project.is_output(path)
-        )
+        if path in self._workflow_files or path in self._earlier_outputs or path == SETTINGS_FOLDER:
+            return False
+        return not self._project.is_output(path) or self._project.is_settings_file(path)
+
+    def is_listed(self, path: str) -> bool:
+        """Return whether the last snapshot has this file, or an own edit has made it since."""
+        return path in self._snapshot or path in self._landed
 
     def was_touched(self, path: str, start: int) -> bool:
         return self._touches.get(path, 0) >= start
 
     def touched_since(self, start: int, scopes: list[SearchScope]) -> str | None:
-        """Return a file in the scopes that was touched at or after `start`."""
+        """Return a file whose touch at or after `start` matters to one of the scopes."""
         if self._last_touch < start:
             return None
-        return first_covered(scopes, (path for path, at in self._touches.items() if at >= start))
+        return self.first_in(scopes, [path for path, at in self._touches.items() if at >= start])
 
-    def changed_since(self, stored_id: str, scope: SearchScope, *, undone: bool) -> str | None:
-        """Return a file in the scope that differs between a stored snapshot and the present one.
+    def first_in(self, scopes: list[SearchScope], paths: list[str]) -> str | None:
+        """Return the first path that matters to the scopes.
 
-        With `undone`, an own edit that was taken back is no difference.
+        What the workflow's own Python writes is no change to the project as a whole. It is one to
+        a call that named its folder, or searched there.
         """
+        by_others = [path for path in paths if path not in self.python_writes]
+        if by_others and WHOLE_PROJECT in scopes:
+            return by_others[0]
+        return first_covered([scope for scope in scopes if scope != WHOLE_PROJECT], paths)
+
+    def differences(self, stored_id: str) -> IdChanges | None:
+        """Return how the project differs from a stored snapshot, or None if that one is lost."""
         self.snapshot()
-        question = stored_id, undone, scope
-        if question not in self._first_changes:
-            changes = self._changes_since(stored_id, undone)
-            first = SOME_FILE if changes is None else first_covered([scope], changes)
-            self._first_changes[question] = first
-        return self._first_changes[question]
+        parts = self._snapshots.differing_parts(stored_id, self._chunked)
+        return None if parts is None else self._differences(*parts)
 
-    def _changes_since(self, stored_id: str, undone: bool) -> list[str] | None:
-        """Return every change since a stored snapshot, or None if that snapshot is lost."""
-        if (stored_id, undone) not in self._changes:
-            parts = self._chunks.differing_parts(stored_id)
-            changes = None if parts is None else self._real_changes(*parts, undone=undone)
-            self._changes[stored_id, undone] = changes
-        return self._changes[stored_id, undone]
+    def repository(self) -> RepositoryState:
+        """Return what is staged and committed, as of the last check."""
+        self.scan_once()
+        if self._repository is None:
+            start = time.monotonic()
+            self._repository = self._project.repository_state()
+            self.charge(time.monotonic() - start)
+        return self._repository
 
-    def _real_changes(self, old: Snapshot, new: Snapshot, *, undone: bool) -> list[str]:
-        changes = []
-        for path in old.changed_paths(new):
-            if not self.counts(path):
-                continue
+    def _differences(self, old: Snapshot, new: Snapshot) -> IdChanges:
+        paths = old.changed_paths(new)
+        if SETTINGS_FOLDER in paths:  # the old one is from a version that left those files out
+            paths = [path for path in paths if not path.startswith(SETTINGS_FOLDER)]
+        changes = {}
+        for path in filter(self.counts, paths):
             if path not in new and ignore.counts_only_if_tracked(path):
                 continue
-            old_id = old.ids.get(path, MISSING)
-            new_id = new.ids.get(path, MISSING)
-            if self._own.same("git", path, old_id, new_id, undone=undone):
-                continue
             if not is_journal(self._project.root / path):  # a shard's, fetched to be merged
-                changes.append(path)
+                changes[path] = old.ids.get(path, MISSING), new.ids.get(path, MISSING)
         return changes
 
     def _scan(self) -> None:
         snapshot, untracked = self._project.snapshot_with_untracked()
+        snapshot.ids.update(self._project.hash_as_staged(self._project.settings_files()))
+        snapshot.ids[SETTINGS_FOLDER] = FOLDER
+        self._own.note_python_writes(self.python_writes, snapshot.ids)
         self._last_scan = time.monotonic()
         if not self.checks:
             # Yesterday's log is no change either, unless git has been told to track it since.
@@ -193,15 +216,13 @@ class ChangeWatcher:
                 if path in untracked or path not in snapshot:
                     self._earlier_outputs.add(path)
         outputs = self._project.outputs
-        put = "INSERT OR REPLACE INTO outputs VALUES (?, ?)"
+        put = f"INSERT INTO outputs VALUES (?, ?) ON CONFLICT (path) {MARK_USED}"
         new_outputs = outputs - self._noted_outputs
         self._journal.write_all((put, (EXACT_TEXT.encode(path), today())) for path in new_outputs)
         self._noted_outputs = outputs
         if snapshot != self._snapshot:
             self._snapshot = snapshot
-            self._chunks = SnapshotChunks(self._journal, snapshot)
-            self._changes.clear()
-            self._first_changes.clear()
+            self._chunked = ChunkedSnapshot(snapshot)
             self._folders = None
 
     def _read_times(self) -> dict[str, int]:
@@ -237,7 +258,9 @@ class ChangeWatcher:
         new = self._snapshot
         touched = {path: at for path, at in moved.items() if path in old or path in new}
         if new is not old:
-            for path in self._real_changes(old, new, undone=True):
+            for path, ids in self._differences(old, new).items():
+                if self._own.same("git", path, *ids):
+                    continue
                 at = self._own.touched_at(path, self._own.stamp(path))
                 # A file keeps its time when its folder is moved, or a rule stops ignoring it.
                 touched[path] = at if at >= self._checked_tick else file_times.now()

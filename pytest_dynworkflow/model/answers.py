@@ -33,9 +33,11 @@ class DeclaredInputs:
 
     own_files: list[str] = field(default_factory=list)
     inputs: list[str] | None = None
-    """Files, folders or globs. When given, they stand in for the agent's searches."""
+    """Files, folders or globs. They add to what the agent reports having looked at."""
     copied_at: float | None = None
     """For a call in a copy of the project, the time at which the copy was taken."""
+    has_landed: bool = False
+    """Whether the item's edit has landed, and was taken out of that copy for a replay."""
 
 
 @dataclass(frozen=True, slots=True)

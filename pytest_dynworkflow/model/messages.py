@@ -99,10 +99,6 @@ class ItemEnded:
 
     outcome: ItemOutcome
     verification: Verification = field(default_factory=Verification)
-    files: list[str] = field(default_factory=list)
-    """The item's own files, and those that its Python opened."""
-    whole_project: bool = False
-    """Whether its Python could have seen any file."""
     left_out: dict[str, str] = field(default_factory=dict)
     """The files that `files()` passed over inside the step, each with the reason."""
 
@@ -287,6 +283,13 @@ class CommandEnded(TaskMessage):
     command: CommandRecord
     stdout: str
     stderr: str
+
+
+@dataclass
+class WillWrite(TaskMessage, Question[None]):
+    """Says that the item's own Python is about to write a file of the project."""
+
+    path: str
 
 
 @dataclass

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from pytest_dynworkflow.model.calls import Usage
 from pytest_dynworkflow.model.edits import Edit
 from pytest_dynworkflow.model.run import Status
 
@@ -35,3 +36,16 @@ class ItemOutcome:
     """What it changed in its workspace."""
     ends_loop: bool = False
     """Whether it is a round that called `history.stop()`."""
+
+
+@dataclass(frozen=True, slots=True)
+class AnsweredCall:
+    """What the reports show of a call. It is kept with an outcome, for the runs that reuse that."""
+
+    role: str
+    label: str | None
+    agent: str
+    model: str | None
+    prompt: str
+    answer: str
+    usage: Usage

@@ -5,3 +5,6 @@ RUNS = ".dynamic-workflows/runs"
 
 LANDINGS = f"{RUNS}/.landings"
 """The records for repair and undo."""
+
+SETTINGS_FOLDER = ".dynamic-workflows/"
+"""Where agents.json, the baseline and the run folders lie."""

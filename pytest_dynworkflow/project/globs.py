@@ -17,7 +17,7 @@ def matcher(globs: Sequence[str]) -> Callable[[str], bool]:
     """Return a function that tells whether a path matches any of the globs.
 
     `*` stays in a folder, `**` crosses folders and `{a,b}` is a choice. A folder that is named
-    covers all below it. A pattern also matches itself, as `pages/[id].tsx` must.
+    covers all below it. Brackets match one of their characters, and also themselves.
     """
     cleaned = [posixpath.normpath(glob) for glob in globs]
     if "." in cleaned:
@@ -83,4 +83,6 @@ def _token(token: str) -> str:
             members += f"{re.escape(low)}-{re.escape(high)}"
     if not members:
         return re.escape(token)
-    return f"[^/{members}]" if negated else f"[{members}]"
+    any_of = f"[^/{members}]" if negated else f"[{members}]"
+    # Brackets may also be part of a name, as in `app/[id]/*.tsx`.
+    return f"(?:{any_of}|{re.escape(token)})"

@@ -71,3 +71,8 @@ def git_patterns() -> list[str]:
 def name_of(path: str) -> str:
     """Return the last part of a path."""
     return path.removesuffix("/").rpartition("/")[2]
+
+
+def name_with_slash(entry: os.DirEntry[str]) -> str:
+    """Return the name of a folder's entry, with a slash after it if it is a folder itself."""
+    return f"{entry.name}/" if entry.is_dir(follow_symlinks=False) else entry.name

@@ -13,10 +13,12 @@ from functools import cached_property
 from pathlib import Path
 
 from pytest_dynworkflow.model.errors import SetupError
+from pytest_dynworkflow.model.places import RUNS, SETTINGS_FOLDER
 from pytest_dynworkflow.project import ignore
 from pytest_dynworkflow.project.git import GitFailed, git_line, run_git
-from pytest_dynworkflow.project.index import IndexListing, read_index
+from pytest_dynworkflow.project.index import IndexListing, list_ignored, read_index
 from pytest_dynworkflow.project.outputs import redirected_files
+from pytest_dynworkflow.project.repository import RepositoryState, read_repository
 from pytest_dynworkflow.project.snapshot import MISSING, Snapshot, blob_id
 from pytest_dynworkflow.project.stat_cache import Stamp, StatCache, stamp_of
 
@@ -81,9 +83,39 @@ class Project:
 
     def is_output(self, path: str) -> bool:
         """Return whether the run itself writes this path."""
-        if ignore.is_generated(path):
-            return True
-        return any(path == name or path.startswith(f"{name}/") for name in self.outputs)
+        return ignore.is_generated(path) or self._is_named_output(path)
+
+    def is_settings_file(self, path: str) -> bool:
+        """Return whether a path is a file of the user's in our own folder, such as a prompt.
+
+        Sources never list these and edits never touch them, but agents may read them.
+        """
+        if not path.startswith(SETTINGS_FOLDER) or f"{path}/".startswith(f"{RUNS}/"):
+            return False
+        inner = path.removeprefix(SETTINGS_FOLDER)
+        if ignore.is_generated(inner) or ignore.counts_only_if_tracked(inner):
+            return False
+        return not self._is_named_output(path)
+
+    def settings_files(self) -> list[str]:
+        paths: list[str] = []
+        for folder, inner, names in os.walk(self._prefix + SETTINGS_FOLDER):
+            prefix = f"{self.relative(folder)}/"
+            inner[:] = [name for name in inner if self.is_settings_file(prefix + name)]
+            paths += filter(self.is_settings_file, (prefix + name for name in names))
+        return paths
+
+    def ignored_paths(self) -> list[str]:
+        """Return the topmost files and folders that git ignores. A folder's ends in a slash."""
+        try:
+            return list_ignored(self.root, in_repository=self.in_repository)
+        except (GitFailed, OSError) as error:
+            raise SetupError(f"cannot list the files of {self.root}: {error}") from error
+
+    def repository_state(self) -> RepositoryState:
+        if not self.in_repository:
+            return RepositoryState()
+        return read_repository(self.root, self.commit())
 
     def absolute(self, path: str) -> str:
         return path if is_absolute(path) else self._prefix + path
@@ -169,6 +201,9 @@ class Project:
                 return UNREADABLE, stamp_of(status)
             self._content_ids.put(path, status, content, began)
         return content, stamp_of(status)
+
+    def _is_named_output(self, path: str) -> bool:
+        return any(path == name or path.startswith(f"{name}/") for name in self.outputs)
 
     def _hash_with_git(self, paths: list[str]) -> dict[str, str]:
         ids: dict[str, str] = {}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 import json
 import os
 import sys
@@ -14,6 +15,7 @@ import pytest
 
 from pytest_dynworkflow.agents.answers import answer_type
 from pytest_dynworkflow.agents.prices import NO_PRICE_LIST, has_price_list
+from pytest_dynworkflow.agents.probes.repeater import Repeater
 from pytest_dynworkflow.agents.roster import (
     Roster,
     cost_is_known,
@@ -53,15 +55,16 @@ def assemble(
     """Return each collected workflow with its graph, selection and agents. Raises SetupError."""
     named = named_files(config)
     modules = _local_modules(named.root, config.rootpath)
-    helper_folders = _helper_folders(collection, named.root)
-    own = {path for path in modules if path.parent in helper_folders}
-    own |= {collected.module.path for collected in collection.workflows}
-    _check_params(config, collection, own)
+    beside = {path.parent for path in collection.files_with_steps}
+    files = {collected.module.path for collected in collection.workflows}
+    _check_params(config, collection, files | {path for path in modules if path.parent in beside})
     _check_names(collection.workflows)
-    read = [named.root / file for file in collection.reads.files]
-    sources = sorted({path.resolve() for path in (*modules, *own, *read, roster.file)})
+    own = files | _step_helpers(collection, modules, beside)
+    own |= {roster.file, settings.baseline or named.root / options.USUAL_BASELINE}
+    sources = sorted({path.resolve() for path in (*modules, *own)})
     code = digest(*map(read_source, sources), to_json(collection.run_context.params))
     own_files = [name for path in sorted(own) if (name := path_in_project(config, path))]
+    repeater = Repeater(named.root, roster)
     workflows = []
     for collected in collection.workflows:
         graph = _graph(collected, collection.mask)
@@ -71,7 +74,7 @@ def assemble(
         selection = selection_for(config, settings, collected, graph, nodeids, survivors, run)
         run.agents = {role: describe(spec, with_version=False) for role, spec in agents.items()}
         played_by = digest(code, settings.agent or "", *map(identity, agents.values()))
-        workflows.append(Workflow(run, graph, selection, played_by, own_files))
+        workflows.append(Workflow(run, graph, selection, played_by, own_files, repeater))
     return workflows
 
 
@@ -232,6 +235,21 @@ def _module_files() -> Iterator[str]:
             yield file
 
 
-def _helper_folders(collection: CollectionPlugin, root: Path) -> set[Path]:
-    """Return the folders whose modules are part of a workflow, and not of the project."""
-    return {path.parent for path in collection.files_with_steps if path.parent.resolve() != root}
+def _step_helpers(
+    collection: CollectionPlugin, modules: list[Path], beside: set[Path]
+) -> set[Path]:
+    """Return the project's modules that define steps, or that help to from beside a workflow.
+
+    Any other module is application code, wherever it lies.
+    """
+    defining = {
+        Path(inspect.unwrap(definition.step.function).__code__.co_filename)
+        for collected in collection.workflows
+        for definition in collected.definitions.values()
+    }
+    return {
+        path
+        for path in modules
+        if path in defining
+        or (path.parent in beside and b"pytest_dynworkflow" in read_source(path))
+    }

@@ -23,7 +23,6 @@ from pytest_dynworkflow.pytest_plugin.misspellings import check_wf_set
 from pytest_dynworkflow.pytest_plugin.project_root import argument_path, path_in_project
 from pytest_dynworkflow.pytest_plugin.source_text import PACKAGE, read_source
 from pytest_dynworkflow.workflow.ids import RepeatCounter
-from pytest_dynworkflow.workflow.reads import Reads, unwatched
 from pytest_dynworkflow.workflow.run_context import current_run_context
 from pytest_dynworkflow.workflow.steps import step_of
 
@@ -54,8 +53,7 @@ class CollectedFile:
     @functools.cached_property
     def runs_steps(self) -> bool:
         """Whether the file has steps to run. It must have been imported."""
-        with unwatched():
-            return has_steps_to_run(self.module)
+        return has_steps_to_run(self.module)
 
 
 def has_steps_to_run(module: pytest.Module) -> bool:
@@ -98,8 +96,6 @@ class CollectionPlugin:
         self._named = named
         self._items: dict[str, pytest.Item] = {}
         self.files: dict[Path, CollectedFile] = {}
-        self.reads = Reads(named.root)
-        """What importing the files read, such as a prompt kept in a file."""
         self.run_context = current_run_context()
         self.run_context.settings = options.assignments(
             [*options.ini(config, "wf_set"), *config.option.wf_set]
@@ -126,8 +122,7 @@ class CollectionPlugin:
         """The run's secrets. They are all known once collection has ended."""
         from pytest_dynworkflow.pytest_plugin.secret_sources import find_secrets
 
-        with unwatched():
-            return find_secrets(self._config, self.run_context.project)
+        return find_secrets(self._config, self.run_context.project)
 
     def item(self, nodeid: str, step: str, id: str | None, variant: int) -> pytest.Item | None:
         """Return a collected item, or make one of a step. Return None if neither is known."""
@@ -279,14 +274,13 @@ class CollectionPlugin:
     def _watch_import(
         self, collected: CollectedFile
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
-        """Record what the file reads and lists while pytest imports it."""
+        """Record what the file lists while pytest imports it."""
         context = self.run_context
         context.in_workflow = True
         context.changed_only = False
         context.left_out = collected.left_out
         try:
-            with self.reads:
-                return (yield)
+            return (yield)
         finally:
             collected.changed_only |= context.changed_only
             context.in_workflow = False

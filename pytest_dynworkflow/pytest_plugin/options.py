@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 N = TypeVar("N", int, float)
 _DEFAULT_MAX_CALLS = 1000
+USUAL_BASELINE = Path(".dynamic-workflows", "baseline.json")
 JOURNAL_IN_CACHE = Path("d", "dynworkflow", "journal.sqlite")
 PLAN_NEEDS_WORKFLOW = "--wf-plan needs a workflow: name its file on the command line"
 
@@ -196,7 +197,7 @@ def output_paths(config: pytest.Config) -> list[Path]:
 def _baseline_path(config: pytest.Config) -> Path | None:
     if given := _path(config, "baseline"):
         return given
-    usual = find_project_root(config) / ".dynamic-workflows" / "baseline.json"
+    usual = find_project_root(config) / USUAL_BASELINE
     return usual if usual.exists() else None
 
 

@@ -32,6 +32,11 @@ class Reporter:
         self._config.pluginmanager.register(self, "dynworkflow-reporter")
 
     def started(self, task: Task) -> None:
+        # An item that may only replay can still turn out to be deselected.
+        if not (isinstance(task, ItemTask) and task.only_replays):
+            self._log_start(task)
+
+    def _log_start(self, task: Task) -> None:
         if task not in self._started:
             self._started.add(task)
             self._config.hook.pytest_runtest_logstart(nodeid=task.nodeid, location=_location(task))
@@ -63,7 +68,7 @@ class Reporter:
             self._conform(node.record, reports)
         self.logged += 1
         if reports:
-            self.started(task)
+            self._log_start(task)
             self._logging = True
             for report in reports:
                 hook.pytest_runtest_logreport(report=report)

@@ -18,11 +18,11 @@ from pytest_dynworkflow.model.errors import CutOff, WorkflowError
 from pytest_dynworkflow.model.messages import Aborted, Assignment, ItemEnded, Work, WorkResult
 from pytest_dynworkflow.model.outcome import DONE, ItemOutcome
 from pytest_dynworkflow.model.run import Status
+from pytest_dynworkflow.project.writes import listening_for_writes
 from pytest_dynworkflow.pytest_plugin import endings
 from pytest_dynworkflow.pytest_plugin.collection import CollectionPlugin
 from pytest_dynworkflow.pytest_plugin.compat import pytest_internals
 from pytest_dynworkflow.pytest_plugin.fixtures import CONTEXT
-from pytest_dynworkflow.workflow.reads import Reads, unwatched
 
 
 class ItemRunner:
@@ -38,11 +38,10 @@ class ItemRunner:
         self._resources = resources
         self._last: pytest.Item | None = None
         self._interruptible = False
-        # The next three are about the item that runs now.
+        # The next two are about the item that runs now.
         self._made: list[tuple[pytest.TestReport, BaseException | None]] = []
         """Its reports, those of subtests included, each with what was raised."""
         self._ending: endings.Ending = endings.PASSED
-        self._reads = Reads(resources.project.root)
         session.config.pluginmanager.register(self, "dynworkflow-runner")
 
     def interrupt(self, signal: int = 0, frame: types.FrameType | None = None) -> None:
@@ -81,8 +80,7 @@ class ItemRunner:
         if CONTEXT not in item.stash:
             return None
         self._made = []
-        with self._reads:
-            phases = pytest_internals.run_without_logging(item, nextitem)
+        phases = pytest_internals.run_without_logging(item, nextitem)
         self.reports += phases
         for report, error in self._made:
             is_subtest = all(report is not phase for phase in phases)
@@ -102,8 +100,7 @@ class ItemRunner:
         error = call.excinfo.value if call.excinfo else None
         if isinstance(error, endings.NO_FAILURES):
             call.excinfo = call.from_call(lambda: pytest.skip(str(error)), call.when).excinfo
-        with unwatched():
-            report = yield
+        report = yield
         if error is None and call.excinfo:  # unittest's errors come late
             error = call.excinfo.value
         if isinstance(error, WorkflowError) and report.failed:
@@ -130,13 +127,14 @@ class ItemRunner:
         run_context.in_workflow = True
         run_context.left_out = {}
         self._ending = endings.PASSED
-        self._reads = Reads(context.root)
         edit = None
         verification = Verification()
         try:
             # Paths from files() are relative.
             os.chdir(context.open_workspace().copy.path if assignment.needs_copy else context.root)
-            if aborted := self._run_protocol(item):
+            with listening_for_writes(self._resources.project, context.announce_write):
+                aborted = self._run_protocol(item)
+            if aborted:
                 return aborted
             workspace = context.workspace
             if workspace and workspace.violation and self._status in DONE:
@@ -157,8 +155,6 @@ class ItemRunner:
         return ItemEnded(
             replace(self._ending, results=context.results, edit=edit, ends_loop=context.ends_loop),
             verification,
-            files=list(dict.fromkeys([*context.own_files, *sorted(self._reads.files)])),
-            whole_project=context.saw_whole_project or self._reads.anything,
             left_out=run_context.left_out,
         )
 

@@ -19,6 +19,7 @@ from pytest_dynworkflow.model.errors import SetupError, WorkflowError
 from pytest_dynworkflow.model.run import CallRecord, ItemRecord
 from pytest_dynworkflow.processes.guard import inside_workflow, stop_guard
 from pytest_dynworkflow.project.outputs import hide_journal
+from pytest_dynworkflow.project.writes import listening_for_writes
 from pytest_dynworkflow.pytest_plugin import options
 from pytest_dynworkflow.pytest_plugin.assembly import assemble
 from pytest_dynworkflow.pytest_plugin.collection import CollectionPlugin
@@ -36,7 +37,6 @@ from pytest_dynworkflow.workers.checkout import Checkout
 from pytest_dynworkflow.workers.inbox import Inbox
 from pytest_dynworkflow.workers.pool import Launcher, WorkerPool
 from pytest_dynworkflow.workers.xdist import XdistLauncher, is_remote
-from pytest_dynworkflow.workflow.reads import unwatched
 
 _TICK_SECONDS = 0.25
 
@@ -151,6 +151,7 @@ class WorkflowSession:
             config.pluginmanager.register(view, "dynworkflow-terminal")
             stack.callback(view.stop)
             self._scheduler = scheduler
+            self._listen_for_writes(scheduler)
             reporter = Reporter(session, self._collection, self._mask)
             scheduler.start(item.nodeid for item in self._ordinary)
             remote = any(map(is_remote, config.getoption("tx", [])))
@@ -160,7 +161,7 @@ class WorkflowSession:
             self._provenance.start()
             chores = stack.enter_context(ThreadPoolExecutor(1, "dynworkflow-history"))
             for folder in folders:
-                chores.submit(unwatched()(folder.prune_history))
+                chores.submit(folder.prune_history)
             loop = Loop(session, scheduler, reporter, inbox, self._signals)
             if launcher is None:
                 resources = Resources(self._project, self._roster, LocalChannel(scheduler, inbox))
@@ -174,6 +175,13 @@ class WorkflowSession:
                 for name in job.selection.sought.keys() - job.graph.records.keys():
                     raise SetupError(f"not found: the steps before it no longer make {name}")
         return scheduler
+
+    def _listen_for_writes(self, scheduler: Scheduler) -> None:
+        """Have what hooks and plugins write, up to pytest's very end, count as no change."""
+        stack = ExitStack()
+        stack.callback(scheduler.note_late_writes)
+        stack.enter_context(listening_for_writes(self._project, scheduler.will_write))
+        self._config.add_cleanup(stack.close)
 
     def _launcher(self, session: pytest.Session) -> tuple[Launcher | None, Inbox]:
         if not self._settings.workers:

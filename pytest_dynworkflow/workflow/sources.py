@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import Any, TypeVar, overload
 
 from pytest_dynworkflow.model.errors import SetupError
-from pytest_dynworkflow.workflow.reads import note_listing, unwatched
 from pytest_dynworkflow.workflow.run_context import current_run_context
 from pytest_dynworkflow.workflow.values import adapter
 
@@ -43,18 +42,16 @@ def files(
     if isinstance(exclude, str):
         exclude = [exclude]
     ref = context.since or since
-    note_listing()
     try:
-        with unwatched():
-            project = context.project
-            gone: set[str] = set()
-            if deleted and ref is not None:
-                gone = deleted_files(project, ref)
-            listing = list_files(project, globs or ["**/*"], os.fspath(root), exclude, gone)
-            if ref is None:
-                context.left_out.update(listing.left_out)
-                return list(listing.files)
-            changed = changed_files(project, ref) | gone
+        project = context.project
+        gone: set[str] = set()
+        if deleted and ref is not None:
+            gone = deleted_files(project, ref)
+        listing = list_files(project, globs or ["**/*"], os.fspath(root), exclude, gone)
+        if ref is None:
+            context.left_out.update(listing.left_out)
+            return list(listing.files)
+        changed = changed_files(project, ref) | gone
     except SetupError:
         if context.in_workflow:
             raise

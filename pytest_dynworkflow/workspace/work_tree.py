@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from pytest_dynworkflow.project.ignore import name_with_slash
 from pytest_dynworkflow.project.snapshot import EXECUTABLE, LINK, REGULAR, Entry, Snapshot, parents
 from pytest_dynworkflow.project.stat_cache import StatCache
 from pytest_dynworkflow.workspace.objects import ObjectStore
@@ -72,7 +73,7 @@ class WorkTree:
             found = self._listings.get(folder, status)
             if found is None:
                 with os.scandir(self._prefix + folder) as entries:
-                    found = {folder + _name_with_slash(entry) for entry in entries}
+                    found = {folder + name_with_slash(entry) for entry in entries}
                 self._listings.put(folder, status, found, began)
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             return set()
@@ -160,10 +161,6 @@ class WorkTree:
             return None
         self._entries.put(path, status, entry, began)
         return entry
-
-
-def _name_with_slash(entry: os.DirEntry[str]) -> str:
-    return f"{entry.name}/" if entry.is_dir(follow_symlinks=False) else entry.name
 
 
 def _permissions_for(entry: Entry, permissions: int) -> int:

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from pytest_dynworkflow.agents.probes.repeater import Repeater
 from pytest_dynworkflow.engine.decide import Reuse, RunItem, decide
 from pytest_dynworkflow.engine.job import Workflow
 from pytest_dynworkflow.engine.scheduler import Scheduler
@@ -34,7 +35,7 @@ class Scene:
         self.scheduler = Scheduler(
             settings(journal=root / "journal.sqlite", **changes),
             Project(root),
-            [Workflow(run, graph, Selection(), "code", [])],
+            [Workflow(run, graph, Selection(), "code", [], Repeater(root, None))],
             Mask({}),
             on_call=lambda *arguments: None,
             post=lambda callback: callback(),

@@ -24,10 +24,17 @@ def key(item="item", **parts):
 
 
 @contextmanager
-def run(root, **options):
+def run(root, repeater=None, continues_run=False, **options):
     journal = Journal.open(root / JOURNAL, **options)
     try:
-        cache = JobCache(journal, Project(root), "flow.py", ["other_flow.py"])
+        cache = JobCache(
+            journal,
+            Project(root),
+            "flow.py",
+            ["other_flow.py"],
+            repeater,
+            continues_run=continues_run,
+        )
         yield cache
         cache.close()
     finally:
@@ -46,14 +53,14 @@ def ask(cache, item="item", trace=UNTRACED, *, text="answer", during=None, fresh
     return lookup.why
 
 
-def keep(cache, item, summary, payload=PAYLOAD, **dependencies):
-    cache.keep_item(item, summary, "s", payload, **dependencies)
+def keep(cache, item, summary, payload=PAYLOAD):
+    cache.keep_item(item, summary, "s", payload)
 
 
 def carry(cache, item):
     """Returns the payload of the item's outcome if that holds, and counts it as used."""
     stored = cache.holding_outcome(item, "s")
-    if stored is None:
+    if stored is None or not cache.project_is_unchanged(stored):
         return None
     cache.mark_used(item, stored)
     return stored.payload

@@ -9,7 +9,7 @@ from pytest_dynworkflow.journal.cache import JobCache
 from pytest_dynworkflow.journal.file_times import next_tick
 from pytest_dynworkflow.journal.store import Journal
 from pytest_dynworkflow.model.answers import Answer, DeclaredInputs
-from pytest_dynworkflow.model.calls import UNTRACED, Search, Trace
+from pytest_dynworkflow.model.calls import UNTRACED, Probe, Search, Trace
 from pytest_dynworkflow.project.project import Project
 from tests.journal.runs import JOURNAL, PASSED, PAYLOAD, ask, ask_once, carry, keep, key, run
 from tests.project.folders import git, write
@@ -27,7 +27,10 @@ from tests.project.folders import git, write
         ({"trace": Trace([], [Search("a.py")])}, ["src/b.py"], "a.py"),
         ({"trace": Trace([], [Search("/")])}, [], "a.py"),
         ({"inputs": ["./a.py"]}, ["src/b.py"], "a.py"),
-        ({"inputs": [], "trace": Trace(["a.py"], [Search()])}, ["src/b.py"], "a.py"),
+        ({"inputs": [], "trace": replace(UNTRACED, files=["a.py"])}, ["src/b.py"], "a.py"),
+        ({"inputs": ["a.py"], "trace": Trace([], [Search("src")])}, ["new"], "src/b.py"),
+        ({"inputs": ["a.py", "misspelt"]}, [], "src/b.py"),
+        ({"trace": Trace([".dynamic-workflows/rule"])}, ["a.py"], ".dynamic-workflows/rule"),
         ({"inputs": ["src/"]}, ["a.py"], "src/new"),
         ({"inputs": ["**/*.txt"]}, ["src/b.py"], "new.txt"),
     ],
@@ -66,9 +69,49 @@ def test_why_names_the_part_of_the_key(root):
     ]
 
 
-def test_calls_with_named_inputs_never_scan(root, monkeypatch):
-    monkeypatch.delattr(Project, "snapshot_with_untracked")
-    assert [ask_once(root, inputs=["a.py"]) for _ in range(2)] == ["new item", ""]
+class Repeater:
+    """Finds a probe's result unchanged unless a changed file holds the probe's text."""
+
+    def __init__(self, root):
+        self.root = root
+        self.asked = []
+
+    def is_same(self, probe, changed, state):
+        self.asked.append(changed)
+        return not any(probe.how in (self.root / path).read_text("utf-8") for path in changed or ())
+
+
+def test_a_probe_is_repeated_once_after_a_change_and_decides(root):
+    repeater = Repeater(root)
+    trace = Trace(probes=[Probe("needle", "result", [Search()])])
+
+    def ask_twice():
+        with run(root, repeater) as cache:
+            return {ask(cache, name, trace, inputs=[]) for name in "12"}
+
+    assert [ask_twice(), ask_twice(), repeater.asked] == [{"new item"}, {""}, []]
+    write(root, {"a.py": "hay", "flow.py": "needle", "build/x": "needle"})
+    assert (ask_twice(), repeater.asked) == ({""}, [["a.py"]])
+    write(root, {"a.py": "needle"})
+    assert ask_twice() == {"a.py changed what a search or command gives"}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda root: write(root, {"build/ignored": ""}),
+        lambda root: git(root, "commit", "-qm", "empty", "--allow-empty"),
+    ],
+)
+def test_a_command_that_may_see_anything_is_repeated_after_changes_that_git_lists_not(root, change):
+    repeater = Repeater(root)
+    trace = Trace(probes=[Probe("command", "result", [Search()], sees_everything=True)])
+    for act in (None, None, change):
+        if act:
+            act(root)
+        with run(root, repeater) as cache:
+            ask(cache, trace=trace)
+    assert repeater.asked == [None]
 
 
 def test_an_unchanged_rerun_without_budget_scans_once(root, no_budget, monkeypatch):
@@ -149,7 +192,7 @@ def test_an_edit_after_the_workspace_was_taken_spoils_the_call(root, options):
 def test_a_call_after_a_step_wrote_a_file_rests_on_that_file(root, request, budget):
     request.getfixturevalue(budget)
     with run(root) as cache:
-        cache.scan_once()
+        cache.begin_item("item")
         write(root, {"src/plan.md": "plan"})
         next_tick()
         ask(cache)
@@ -160,7 +203,7 @@ def test_a_call_after_a_step_wrote_a_file_rests_on_that_file(root, request, budg
 
 def test_a_step_may_write_an_ignored_file_and_ask_at_once(root):
     with run(root) as cache:
-        cache.scan_once()
+        cache.begin_item("item")
         for name in "12345":
             write(root, {f"build/{name}": "x"})
             ask(cache, name, Trace([f"build/{name}"]), during=lambda: time.sleep(0.025))
@@ -183,7 +226,7 @@ def test_an_edit_shows_within_the_run(root):
 def test_the_output_of_an_earlier_run_is_no_change(root):
     journal, project = Journal.open(root / JOURNAL), Project(root)
     project.exclude([root / "first.log"])
-    ask(JobCache(journal, project, "flow.py", []))
+    ask(JobCache(journal, project, "flow.py", [], repeater=None))
     journal.close()
     assert ask_once(write(root, {"first.log": "output"})) == ""
     git(root, "add", "first.log")
@@ -207,25 +250,30 @@ def test_a_copy_elsewhere_hits_and_special_files_are_not_read(root, tmp_path):
     assert [bool(why) for why in ask_all(write(moved, {"beside": "2"}))] == [False, True, True]
 
 
-def test_items_are_carried_while_their_grounds_hold(root):
+def test_items_are_carried_while_their_calls_hold_and_the_project_is_unchanged(root):
     def carried():
         with run(root, read_only=True) as cache:
-            return [name for name in ("own", "call", "whole") if carry(cache, name) == PAYLOAD]
+            return [name for name in ("own", "call") if carry(cache, name) == PAYLOAD]
 
     with run(root) as cache:
-        for name in ("own", "call", "whole"):
+        for name in ("own", "call"):
             cache.begin_item(name)
         ask(cache, "call", Trace(["src/b.py"]))
         cache.look_up(key("call", rank="1"), DeclaredInputs())
-        keep(cache, "own", PASSED, files=["a.py"])
+        keep(cache, "own", PASSED)
         keep(cache, "call", PASSED)
-        keep(cache, "whole", PASSED, whole_project=True)
         assert cache.holding_outcome("own", "other signature") is None
         assert cache.answers_holding("call") == (1, 2)
-    assert carried() == ["own", "call", "whole"]
-    for path, left in {"new": ["own", "call"], "src/b.py": ["own"], "a.py": []}.items():
+    write(root, {"__pycache__/x.pyc": "", "flow.py": "edited"})
+    assert carried() == ["own", "call"]
+    for path in ("new", "build/ignored"):
         write(root, {path: "edited"})
-        assert carried() == left
+        assert carried() == []
+        (root / path).unlink()
+        assert carried() == ["own", "call"]
+    write(root, {"src/b.py": "edited"})
+    with run(root, read_only=True) as cache:
+        assert [bool(cache.holding_outcome(name, "s")) for name in ("own", "call")] == [True, False]
 
 
 def test_an_item_that_has_got_a_new_answer_is_not_finished(root):

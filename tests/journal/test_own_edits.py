@@ -13,8 +13,8 @@ from tests.journal.runs import ask, key, run, start_run
 from tests.project.folders import commit, git, write
 
 
-def ask_both(root):
-    with run(root) as cache:
+def ask_both(root, **options):
+    with run(root, **options) as cache:
         return [ask(cache), ask(cache, "named", inputs=["a.py"])]
 
 
@@ -32,7 +32,7 @@ def change(root, files):
 
 
 @pytest.mark.parametrize("crlf_in_index", [False, True])
-def test_own_edits_never_count_even_once_committed_under_autocrlf(root, crlf_in_index):
+def test_own_edits_count_only_once_committed_even_under_autocrlf(root, crlf_in_index):
     git(root, "config", "core.autocrlf", str(not crlf_in_index))
     commit(root, {"a.py": "a\r\n"})
     git(root, "config", "core.autocrlf", "true")
@@ -41,7 +41,11 @@ def test_own_edits_never_count_even_once_committed_under_autocrlf(root, crlf_in_
         land(cache, root, {"a.py": "1\r\n", "new/n.py": "n\r\n", "src/b.py": None})
         land(cache, root, {"a.py": "2\r\n"})
     assert ask_both(root) == ["", ""]
-    assert ask_both(commit(root)) == ["", ""]
+    git(root, "add", "-A")
+    assert ask_both(root) == ["", ""]
+    assert ask_both(commit(root), continues_run=True) == ["", ""]
+    assert ask_both(root) == ["a.py changed"] * 2
+    assert ask_both(root) == ["", ""]
     assert ask_both(write(root, {"a.py": "the user's"})) == ["a.py changed"] * 2
 
 
@@ -61,7 +65,7 @@ def test_a_landing_spoils_no_call_but_hides_no_edit_of_the_user(root, options):
 
 def test_the_edit_of_another_workflow_counts(root):
     journal, project = Journal.open(None), Project(root)
-    mine, other = (JobCache(journal, project, name, []) for name in ("flow.py", "fix.py"))
+    mine, other = (JobCache(journal, project, name, [], None) for name in ("flow.py", "fix.py"))
     ask(mine)
     land(other, root, {"a.py": "fixed"})
     assert ask(mine) == "a.py changed"
@@ -92,7 +96,7 @@ CALLS = {
     "whole": (DeclaredInputs(), UNTRACED, PATHS),
     "read": (DeclaredInputs(["a.py"]), Trace(["src/new/d.py"]), ["a.py", "src/new/d.py"]),
     "search": (DeclaredInputs(), Trace([], [Search("src", "*.py")]), ["src/b.py", "src/new/d.py"]),
-    "glob": (DeclaredInputs([], ["src/*.txt", "a.py"]), UNTRACED, ["a.py", "src/c.txt"]),
+    "glob": (DeclaredInputs([], ["{src/*.txt,a.py}"]), UNTRACED, ["a.py", "src/c.txt"]),
 }
 
 
@@ -114,8 +118,6 @@ def test_a_call_hits_exactly_when_the_users_files_are_as_they_were(root, seed):
             elif action < 0.28:
                 land(cache, root, {path: f"landed {step}"})
                 edited.add(path)
-            elif action < 0.31:
-                commit(root)
             elif action < 0.38:
                 stack.close()
                 cache = stack.enter_context(run(root))

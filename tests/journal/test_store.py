@@ -88,7 +88,7 @@ def test_damage_that_shows_during_a_run_costs_only_what_it_hit(root):
         file.seek((page - 1) * size)
         file.write(b"\xff" * size)
     with closing(Journal.open(root / JOURNAL)) as journal:
-        cache = JobCache(journal, Project(root), "flow.py", [])
+        cache = JobCache(journal, Project(root), "flow.py", [], repeater=None)
         assert not journal.notices
         cache.begin_item("item", "parent")
         assert "set aside" in journal.notices[0]
@@ -121,13 +121,13 @@ def test_a_file_that_is_not_ours_to_change_is_refused(root, pragma, message):
 def test_an_unwritable_place_is_announced(root):
     with closing(Journal.open(root / "a.py/journal")) as journal:
         assert "cannot be kept" in journal.notices[0]
-        cache = JobCache(journal, Project(root), "flow.py", [])
+        cache = JobCache(journal, Project(root), "flow.py", [], repeater=None)
         assert [ask(cache), ask(cache)] == ["new item", ""]
 
 
 def test_a_full_disk_is_a_clear_error(root):
     with closing(Journal.open(root / JOURNAL)) as journal:
-        cache = JobCache(journal, Project(root), "flow.py", [])
+        cache = JobCache(journal, Project(root), "flow.py", [], repeater=None)
         ask(cache)
         journal.read("PRAGMA max_page_count = 1")
         with pytest.raises(WorkflowError, match=r"disk is full\. Free some space"):
@@ -138,7 +138,7 @@ def test_a_full_disk_is_a_clear_error(root):
 def test_secrets_are_restored_but_never_stored(root, monkeypatch):
     def read_back():
         with closing(Journal.open(root / JOURNAL)) as journal:
-            cache = JobCache(journal, Project(root), "flow.py", [])
+            cache = JobCache(journal, Project(root), "flow.py", [], repeater=None)
             lookup = cache.look_up(key(), DeclaredInputs([], []))
             found = lookup.answer if isinstance(lookup, Hit) else None
             return found, carry(cache, secret), journal.table("s").get(secret)
@@ -148,7 +148,7 @@ def test_secrets_are_restored_but_never_stored(root, monkeypatch):
     answer = Answer(f"{secret} {json.dumps(secret)}", edit=Edit(secret.encode()), denied=[secret])
     payload = json.dumps(json.dumps(secret))
     with closing(Journal.open(root / JOURNAL)) as journal:
-        cache = JobCache(journal, Project(root), "flow.py", [])
+        cache = JobCache(journal, Project(root), "flow.py", [], repeater=None)
         cache.record(cache.look_up(key(), DeclaredInputs([], [])).pending, answer, Trace())
         keep(cache, secret, ItemSummary("passed", False, secret, 0, []), payload)
         journal.table("s").put(secret, secret.encode())
@@ -182,7 +182,7 @@ def test_growth_is_bounded(root, monkeypatch):
     monkeypatch.setattr(upkeep, "MOST_BYTES", 0)
     assert ask_once(root, inputs=["a.py"]) == ""
     assert count_answers(root / JOURNAL) == 1
-    assert sql(root, "SELECT * FROM chunks") == []
+    assert sql(root, "SELECT count(*) FROM trees") == [(1,)]  # the project as it is now
 
 
 def test_prune_keeps_what_was_replayed_or_carried(root):

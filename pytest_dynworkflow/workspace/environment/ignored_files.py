@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pytest_dynworkflow.model.places import RUNS
+from pytest_dynworkflow.model.places import RUNS, SETTINGS_FOLDER
 from pytest_dynworkflow.project.ignore import is_byproduct, is_environment, is_installed, name_of
 from pytest_dynworkflow.project.snapshot import LINK, Entry
 from pytest_dynworkflow.workspace.environment import layers
@@ -17,8 +17,6 @@ from pytest_dynworkflow.workspace.work_tree import WorkTree
 # An ignored file or folder is copied if it is small. A link would let builds write the original.
 MOST_FILES = 2_000
 MOST_BYTES = 64 << 20
-
-_SETTINGS_FOLDER = ".dynamic-workflows/"
 
 
 @dataclass(slots=True)
@@ -45,8 +43,8 @@ def find_ignored_files(
     """Sort the ignored paths of the user's tree. A copy lies `depth` folders below its layers."""
     found = IgnoredFiles()
     paths = sorted(ignored)
-    if _SETTINGS_FOLDER in ignored:  # may hold the scripts that agents.json names
-        paths += tree.children(_SETTINGS_FOLDER) - {f"{RUNS}/"}
+    if SETTINGS_FOLDER in ignored:  # may hold the scripts that agents.json names
+        paths += tree.children(SETTINGS_FOLDER) - {f"{RUNS}/"}
     for path in paths:
         is_folder = path.endswith("/")
         if is_byproduct(path) or path.endswith(".log") or _is_in_cache(tree.root, path):
