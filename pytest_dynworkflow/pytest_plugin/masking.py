@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
-from typing import Any
+import sys
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, replace
+from typing import Any, TextIO
 
 import pytest
 
@@ -46,6 +48,9 @@ class MaskingPlugin:
         self._mask = self._collection.mask
         if self._mask.secrets:
             pytest_internals.filter_terminal(self._config, self._mask)
+            for stream in (sys.__stdout__, sys.__stderr__):
+                if stream is not None:
+                    self._filter_stream(stream)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -55,7 +60,7 @@ class MaskingPlugin:
     def pytest_unconfigure(self) -> None:
         """Drop the workflows' node ids with a secret that pytest remembers from earlier runs."""
         cache = getattr(self._config, "cache", None)
-        if cache is None or not self._mask.secrets:
+        if cache is None or not self._mask.secrets or hasattr(self._config, "workerinput"):
             return
         ours = tuple(f"{file.module.nodeid}::" for file in self._collection.workflows)
         for key in ("cache/nodeids", "cache/lastfailed"):
@@ -65,6 +70,47 @@ class MaskingPlugin:
             kept = [id for id in ids if not id.startswith(ours) or self._mask.with_parts(id) == id]
             cache.set(key, dict.fromkeys(kept, True) if isinstance(ids, dict) else kept)
 
+    def _filter_stream(self, stream: TextIO) -> None:
+        """Mask what Python writes past pytest's capture, as it does under -s."""
+        write = stream.write
+
+        def write_masked(text: str) -> int:
+            write(self._mask(text))
+            return len(text)
+
+        patch = pytest.MonkeyPatch()
+        patch.setattr(stream, "write", write_masked)
+        self._config.add_cleanup(patch.undo)
+
+
+@dataclass
+class _RewrittenFailure:
+    """A traceback as plain text. It keeps the message that the short summary and JUnit show."""
+
+    text: str
+    reprcrash: Any
+
+    def __str__(self) -> str:
+        return self.text
+
+    def toterminal(self, writer: Any) -> None:
+        writer.line(self.text)
+
+
+def rewrite_failure(
+    report: pytest.TestReport | pytest.CollectReport, rewrite: Callable[[str], str]
+) -> None:
+    """Pass a report's failure through a function. One that it does not change stays as it is."""
+    text = str(report.longrepr)
+    crash = getattr(report.longrepr, "reprcrash", None)
+    if crash is None:
+        if (rewritten := rewrite(text)) != text:
+            report.longrepr = rewritten
+        return
+    failure: Any = _RewrittenFailure(rewrite(text), replace(crash, message=rewrite(crash.message)))
+    if failure.text != text or failure.reprcrash.message != crash.message:
+        report.longrepr = failure
+
 
 def _mask_report(report: pytest.TestReport | pytest.CollectReport, mask: Mask) -> None:
     """Mask all that JUnit and other plugins take from a report."""
@@ -72,11 +118,7 @@ def _mask_report(report: pytest.TestReport | pytest.CollectReport, mask: Mask) -
         file, line, reason = report.longrepr
         report.longrepr = (file, line, mask(reason))
     elif report.longrepr is not None:
-        text = str(report.longrepr)
-        message = getattr(getattr(report.longrepr, "reprcrash", None), "message", "")
-        masked = mask.with_parts(text)
-        if masked != text or mask.with_parts(message) != message:
-            report.longrepr = masked
+        rewrite_failure(report, mask.with_parts)
     report.sections = [(name, mask(text)) for name, text in report.sections]
     if isinstance(report, pytest.TestReport):
         if hasattr(report, "wasxfail"):

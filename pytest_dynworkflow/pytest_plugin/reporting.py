@@ -10,6 +10,7 @@ from pytest_dynworkflow.engine.task import ItemTask, Task
 from pytest_dynworkflow.model.run import ItemRecord
 from pytest_dynworkflow.model.secrets import Mask
 from pytest_dynworkflow.pytest_plugin.collection import CollectionPlugin
+from pytest_dynworkflow.pytest_plugin.masking import rewrite_failure
 from pytest_dynworkflow.reports.text import for_terminal
 from pytest_dynworkflow.reports.totals import junit_properties
 
@@ -113,12 +114,7 @@ class Reporter:
 
     def _make_safe(self, report: pytest.TestReport) -> None:
         if report.failed:
-            text = str(report.longrepr)
-            # The short summary prints this message, without the marks of a traceback in front.
-            message = getattr(getattr(report.longrepr, "reprcrash", None), "message", "")
-            safe = self._safe_failure(text)
-            if safe != text or self._safe_failure(message) != message:
-                report.longrepr = safe
+            rewrite_failure(report, self._safe_failure)
         report.sections = [(name, self._safe(text)) for name, text in report.sections]
 
     def _safe(self, text: str) -> str:

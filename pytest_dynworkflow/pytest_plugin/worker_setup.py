@@ -16,6 +16,7 @@ from pytest_dynworkflow.pytest_plugin import options
 from pytest_dynworkflow.pytest_plugin.collection import CollectionPlugin
 from pytest_dynworkflow.pytest_plugin.compat import pytest_internals
 from pytest_dynworkflow.pytest_plugin.discovery import NamedFiles
+from pytest_dynworkflow.pytest_plugin.masking import MaskingPlugin
 from pytest_dynworkflow.pytest_plugin.runtest import ItemRunner
 from pytest_dynworkflow.workers.fork import ForkLauncher
 from pytest_dynworkflow.workers.worker import RemoteChannel, Worker
@@ -49,6 +50,7 @@ class XdistWorker:
         self._collection = CollectionPlugin(config, targets)
         self._errors: list[str] = []
         config.pluginmanager.register(self._collection)
+        config.pluginmanager.register(MaskingPlugin(config, self._collection))
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:

@@ -71,6 +71,7 @@ def test_pytest_shows_no_secret(sandbox, monkeypatch, mode):
     options = "-l", "-rA", "-v", "--junitxml=../junit.xml", "-o", "junit_logging=all"
     shown = str(sandbox.run(*mode, *options).stdout) + sandbox.read("../junit.xml")
     assert leaks(shown + written(sandbox), TOKEN, PASSWORD) == []
+    assert 'message="AssertionError: assert' in shown
     statuses = sandbox.statuses()
     assert statuses["listed[plain]"] == "passed"
     assert statuses["later[postgres://app:[masked DATABASE_URL]@db/x]"] == "failed"
@@ -95,6 +96,18 @@ def test_an_id_with_a_secret_is_listed_planned_and_selected(sandbox):
         assert sandbox.new_calls() == calls
     assert leaks(written(sandbox), TOKEN) == []
     assert "test_other.py::test" in sandbox.read(".pytest_cache/v/cache/nodeids")
+
+
+def test_what_a_step_prints_without_capture_is_masked(sandbox, monkeypatch):
+    monkeypatch.setenv("API_TOKEN", TOKEN)
+    sandbox.workflow("""
+        import os, sys
+
+        @once
+        def step():
+            print("got", os.environ["API_TOKEN"], file=sys.stderr)
+    """)
+    assert "got [masked API_TOKEN]" in str(sandbox.run("-s").stderr)
 
 
 @pytest.mark.parametrize("error", ["ValueError", "WorkflowError"])
