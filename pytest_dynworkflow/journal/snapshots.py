@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Iterable
 
 from pytest_dynworkflow.journal.database import MARK_USED, today
+from pytest_dynworkflow.journal.redaction import SEALED
 from pytest_dynworkflow.journal.store import Journal, Statement
 from pytest_dynworkflow.model.digests import digest
 from pytest_dynworkflow.model.text import EXACT_TEXT
@@ -61,12 +62,16 @@ class SnapshotTable:
         if saved in self._saved or journal.read_only:
             return chunked.id
         names = json.dumps(list(chunked.chunks))
-        query = "SELECT id FROM chunks WHERE id IN (SELECT value FROM json_each(?))"
-        stored = {row[0] for row in journal.read(query, (names,))}
+        # A sealed chunk is written again, since its secret may have changed.
+        query = (
+            "SELECT id FROM chunks WHERE id IN (SELECT value FROM json_each(?1))"
+            " AND substr(data, 1, length(?2)) != ?2"
+        )
+        stored = {row[0] for row in journal.read(query, (names, SEALED))}
         statements: list[Statement] = []
         for name in chunked.chunks.keys() - stored:
             data = zlib.compress(chunked.chunks[name], 1)
-            statements.append(("INSERT OR IGNORE INTO chunks VALUES (?, ?)", (name, data)))
+            statements.append(("INSERT OR REPLACE INTO chunks VALUES (?, ?)", (name, data)))
         row = chunked.id, today(), names
         statements.append((f"INSERT INTO trees VALUES (?, ?, ?) ON CONFLICT (id) {MARK_USED}", row))
         journal.write_all(statements)

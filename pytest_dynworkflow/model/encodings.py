@@ -60,11 +60,12 @@ def in_files(text: str) -> set[bytes]:
 def byte_forms(text: str) -> set[bytes]:
     """Return what shows that one of the `contents` of some data holds the text."""
     forms = {form for spelling in spellings(text) for form in in_files(spelling)}
-    # The landing log puts a file into JSON with a character for each byte.
-    forms |= {
-        EXACT_TEXT.encode(json.dumps(form.decode("latin-1"), ensure_ascii=False)[1:-1])
-        for form in forms
-    }
+    for form in list(forms):
+        # The landing log puts a file into JSON with a character for each byte.
+        logged = json.dumps(form.decode("latin-1"), ensure_ascii=False)[1:-1]
+        forms.add(EXACT_TEXT.encode(logged))
+        # An outcome holds its patch as text.
+        forms.add(EXACT_TEXT.encode(EXACT_BYTES.decode(form)))
     # Base 64 takes three bytes at a time, and the text may start at any of them.
     utf8 = EXACT_TEXT.encode(text)
     for start in range(3):

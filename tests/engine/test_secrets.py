@@ -138,7 +138,8 @@ def test_edits_with_a_secret_land_and_replay_but_are_not_stored(sandbox):
         with open({str(sandbox.flag("calls.jsonl"))!r}, "a") as log:
             print('"call"', file=log)
         pathlib.Path(encoding).write_bytes({secret!r}.encode(encoding))
-        pathlib.Path({secret!r} + encoding).touch()
+        if encoding == "utf-8":
+            pathlib.Path({secret!r}).touch()
         print("done")
         """,
         encoding="utf-8",

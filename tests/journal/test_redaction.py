@@ -2,13 +2,18 @@
 
 import json
 import zlib
+from contextlib import closing
 
 import pytest
 
 from pytest_dynworkflow.journal.redaction import SEALED, Redactor
+from pytest_dynworkflow.journal.snapshots import SnapshotTable
+from pytest_dynworkflow.journal.store import Journal
 from pytest_dynworkflow.landing import encoding
 from pytest_dynworkflow.model import wire
 from pytest_dynworkflow.model.secrets import Mask
+from pytest_dynworkflow.model.text import EXACT_BYTES, EXACT_TEXT
+from pytest_dynworkflow.project.snapshot import Snapshot
 
 SECRET = 'mäde"up\\€-value\nsecond line'
 
@@ -21,6 +26,7 @@ FORMS = {
     "plain": SECRET.encode(),
     "json twice": json.dumps(json.dumps(SECRET)).encode(),
     "added lines": "".join(f"+{line}\n" for line in SECRET.splitlines()).encode(),
+    "patch as text": EXACT_TEXT.encode(EXACT_BYTES.decode(SECRET.encode("cp1252"))),
     "compressed": zlib.compress(b"path/" * 20 + SECRET.encode(), 1),
     "logged json": as_logged(json.dumps(SECRET, ensure_ascii=False).encode()),
     **{name: as_logged(SECRET.encode(name)) for name in ("utf-8", "utf-16", "utf-16-be", "cp1252")},
@@ -50,3 +56,11 @@ def test_a_damaged_value_is_not_restored():
 def test_what_only_looks_encoded_is_stored_as_it_is(data):
     redactor = Redactor(Mask({"KEY": SECRET}))
     assert redactor.unseal(redactor.seal(data)) == redactor.seal(data) == data
+
+
+def test_a_snapshot_can_be_saved_again_once_a_name_in_it_is_no_secret(tmp_path):
+    snapshot = Snapshot({"docs/postgres.md": "0" * 40})
+    for secrets in ({"DB_PASSWORD": "postgres"}, {}):
+        with closing(Journal.open(tmp_path / "journal", mask=Mask(secrets))) as journal:
+            table = SnapshotTable(journal)
+            assert table.get(table.put(snapshot)).ids == snapshot.ids
