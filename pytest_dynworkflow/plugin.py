@@ -104,6 +104,20 @@ def pytest_sessionstart(session: pytest.Session) -> None:
         terminal.write_line(f"--cache-clear dropped {dropped} paid {answers}", yellow=True)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionfinish(session: pytest.Session) -> None:
+    """Say so if a named folder gave nothing to run because its workflows lie deeper down."""
+    config = session.config
+    if session.exitstatus != pytest.ExitCode.NO_TESTS_COLLECTED or hasattr(config, "workerinput"):
+        return
+    named = named_files(config)
+    is_filtered = config.option.keyword or config.option.markexpr or config.option.collectonly
+    if named.folders and not named.candidates and not is_filtered:
+        from pytest_dynworkflow.pytest_plugin import unreached
+
+        unreached.end_without_workflow(session, unreached.deeper_workflows(config, None))
+
+
 def pytest_pycollect_makeitem(collector: pytest.Module, obj: object) -> list[pytest.Item] | None:
     """Pass over a step in a file that was not named, and refuse one that discovery missed."""
     if type(obj) is not types.FunctionType or STEP_ATTRIBUTE not in vars(obj):

@@ -361,6 +361,8 @@ class AgentCall(Call):
 
         def refuse(reason: str) -> None:
             record.state = "not run"
+            if reason != ITEM_ENDED:
+                self._task.execution.refusal = reason
             turn.set_result(Refused(reason))
 
         def show_wait(reason: str) -> None:

@@ -117,6 +117,8 @@ def _blocked_by(blocker: ItemNode) -> Skip:
     reason = f"{blocker.name} gave no result ({status})"
     if status in ("failed", "not run"):
         return Skip(ItemOutcome("not run", reason))
+    if status == "rejected":  # a branch not taken, which leaves nothing unchecked
+        return Skip(ItemOutcome("rejected", reason, "upstream"))
     return Skip(ItemOutcome("skipped", reason))
 
 

@@ -9,6 +9,7 @@ from functools import cached_property
 from pytest_dynworkflow.agents.probes.repeater import Repeater
 from pytest_dynworkflow.engine.decide import Decision, Reuse, RunItem, Skip
 from pytest_dynworkflow.engine.fresh import EVERY, FreshRequests
+from pytest_dynworkflow.engine.late_files import LateFiles
 from pytest_dynworkflow.engine.outcomes import Outcomes
 from pytest_dynworkflow.engine.selection import Selection
 from pytest_dynworkflow.engine.settings import Settings
@@ -19,6 +20,7 @@ from pytest_dynworkflow.model.secrets import Mask
 from pytest_dynworkflow.project.project import Project
 from pytest_dynworkflow.reports.folder import RunFolder
 from pytest_dynworkflow.workflow.graph import Graph, ItemNode
+from pytest_dynworkflow.workflow.run_context import FileListing
 
 
 @dataclass
@@ -28,6 +30,11 @@ class Workflow:
     run: Run
     graph: Graph
     selection: Selection
+    """The items that run."""
+    request: Selection
+    """The items that the command line asks for. addopts and plugins have no say in this one."""
+    listings: list[FileListing]
+    """The calls of `files()` that importing it made."""
     code: str
     """A digest of its source, settings and agents."""
     files: list[str]
@@ -44,6 +51,8 @@ class Job:
         self.run = workflow.run
         self.graph = workflow.graph
         self.selection = workflow.selection
+        self._request = workflow.request
+        self._late_files = LateFiles(self.graph, workflow.listings)
         self.settings = settings
         self.mask = mask
         self.run.items = self.graph.records
@@ -82,6 +91,7 @@ class Job:
         """Return the items that are ready at the outset."""
         parents = {name: summary.parent for name, summary in self.outcomes.earlier.items()}
         self.selection.trace_sought(parents)
+        self._request.trace_sought(parents)
         return self.graph.start(parents)
 
     def apply(self, item: ItemNode, decision: Decision) -> None:
@@ -89,8 +99,9 @@ class Job:
         if decision.selected:
             item.selected = True
             item.step.any_selected = True
-        elif self.selection.excludes(item):
-            self.run.selection = self.selection.description
+        elif self._request.excludes(item):
+            self.run.selection = self._request.description
+        item.record.asked_for = self._request.asks_for(item)
         if decision.ask_afresh:
             self.fresh.request(item.name, decision.ask_afresh)
         match decision.action:
@@ -100,20 +111,26 @@ class Job:
                 item.set_outcome(earlier.outcome)
                 item.record.sections = earlier.sections
                 item.record.carried = True
+                self.run.add_source_notes(earlier.sources)
                 self.cache.mark_used(item.name, earlier.stored)
             case RunItem():
                 pass
+
+    def end_item(self, item: ItemNode) -> list[ItemNode]:
+        """Note that an item has its final outcome, and return the items that are ready now."""
+        ready = self.graph.finish(item)
+        self.run.add_gaps(self._late_files.take_gaps())
+        return ready
 
     def close(self) -> None:
         self._repeater.close()
         self.fresh.close(self.graph.records.values())
         self.cache.close()
 
-    def finish(self, exit_code: int, stopped: str) -> None:
-        """Complete the run's record, and write its reports. `stopped` says what cut it off."""
+    def end(self, stopped: str) -> None:
+        """Complete the run's record, but for its exit code. `stopped` says what cut it off."""
         run = self.run
         run.ended = time.time()
-        run.exit_code = exit_code
         run.stopped = stopped
         run.items = {record.name: record for record in self.graph.in_order()}
         for record in run.items.values():
@@ -123,4 +140,8 @@ class Job:
         statuses = {record.status for record in run.items.values()}
         if run.selection == "--lf" and "deselected" not in statuses:
             run.selection = ""  # every item ran, or has an earlier outcome that still holds
+
+    def finish(self, exit_code: int) -> None:
+        """Write the reports of the run that has ended."""
+        self.run.exit_code = exit_code
         self.folder.finish()

@@ -11,7 +11,7 @@ from pytest_dynworkflow.model import wire
 from pytest_dynworkflow.model.digests import digest
 from pytest_dynworkflow.model.edits import LANDED, Edit
 from pytest_dynworkflow.model.outcome import DONE, AnsweredCall, ItemOutcome
-from pytest_dynworkflow.model.run import ItemRecord, Section
+from pytest_dynworkflow.model.run import ItemRecord, Section, SourceNotes
 from pytest_dynworkflow.model.text import EXACT_BYTES
 from pytest_dynworkflow.workflow.graph import ItemNode, StepNode
 from pytest_dynworkflow.workflow.limits import MAX_RESULT_BYTES
@@ -26,6 +26,7 @@ class EarlierOutcome:
     outcome: ItemOutcome
     sections: list[Section]
     calls: list[AnsweredCall]
+    sources: SourceNotes
     only_called_agents: bool
     """Whether it ran no command and had no workspace, so that running it again costs little."""
     project_is_unchanged: bool
@@ -48,6 +49,7 @@ class Outcomes:
         item: ItemNode,
         outcome: ItemOutcome,
         calls: list[AnsweredCall],
+        sources: SourceNotes,
         *,
         used_workspace: bool,
     ) -> None:
@@ -60,7 +62,8 @@ class Outcomes:
         if _is_reusable(record) and size <= MAX_RESULT_BYTES:
             only_called_agents = not used_workspace and not record.commands
             edit = outcome.edit or Edit()
-            fields = [replace(outcome, edit=None), record.sections, calls, only_called_agents]
+            shown = record.sections, calls, sources
+            fields = [replace(outcome, edit=None), *shown, only_called_agents]
             # The patch stays as it is, so that the journal can find secrets in it.
             payload = f"{wire.encode([*fields, edit.files])}\n{EXACT_BYTES.decode(edit.patch)}"
         signature = self._signature(item)
@@ -72,11 +75,13 @@ class Outcomes:
         if stored is None or stored.payload == _NOT_REUSABLE:
             return None
         line, _, patch = stored.payload.partition("\n")
-        outcome, sections, calls, only_called_agents, files = wire.decode(line)
+        outcome, sections, calls, sources, only_called_agents, files = wire.decode(line)
         if patch:
             outcome = replace(outcome, edit=Edit(EXACT_BYTES.encode(patch), files))
         unchanged = self._cache.project_is_unchanged(stored)
-        return EarlierOutcome(outcome, sections, calls, only_called_agents, unchanged, stored)
+        return EarlierOutcome(
+            outcome, sections, calls, sources, only_called_agents, unchanged, stored
+        )
 
     def _summary(self, record: ItemRecord) -> ItemSummary:
         saved = [call.saved for call in record.calls if call.saved]
@@ -99,7 +104,7 @@ class Outcomes:
 
 def _is_reusable(record: ItemRecord) -> bool:
     """Return whether nothing of the item's work is left to do, or kept only in the run folder."""
-    if record.status not in DONE:
+    if record.status not in DONE or any(call.state == "failed" for call in record.calls):
         return False
     if record.status == "passed" and record.edit and record.edit.state not in LANDED:
         return False

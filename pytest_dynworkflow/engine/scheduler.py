@@ -13,6 +13,7 @@ from contextlib import closing, suppress
 from dataclasses import replace
 
 from pytest_dynworkflow.engine.calls import OnCall
+from pytest_dynworkflow.engine.caught import honest_outcome
 from pytest_dynworkflow.engine.clock import Clock
 from pytest_dynworkflow.engine.decide import Reuse, RunItem, decide
 from pytest_dynworkflow.engine.handler import RequestHandler
@@ -319,6 +320,7 @@ class Scheduler:
 
     def _item_ended(self, task: ItemTask, ended: ItemEnded) -> None:
         """Take in how an item's Python ended. An edit that may land makes the outcome wait."""
+        ended.outcome = honest_outcome(task, ended.outcome)
         if ended.outcome.status == "not run" and self.halted is None:
             self.cut_off = self.cut_off or ended.outcome.reason
         record = task.item.record
@@ -326,7 +328,7 @@ class Scheduler:
             with self.handler.lock:
                 record.seconds = self._clock.now() - (record.started or 0.0)
                 record.missing = task.item.missing
-                task.job.run.left_out.update(ended.left_out)
+                task.job.run.add_source_notes(ended.sources)
                 if record.missing and ended.outcome.status == "passed":
                     ended.outcome = _partial(ended.outcome, record.missing)
                 landing = self.handler.edits[task.job].submit(task, ended)
@@ -363,6 +365,7 @@ class Scheduler:
                     task.item,
                     outcome,
                     execution.answered,
+                    ended.sources,
                     used_workspace=execution.base is not None,
                 )
         except (JournalFailed, OSError) as error:
@@ -380,7 +383,7 @@ class Scheduler:
             folder = task.job.folder
             folder.event("item", item=record.name, status=record.status, reason=record.reason)
             try:
-                return task.job.graph.finish(task.item)
+                return task.job.end_item(task.item)
             except SetupError as error:
                 self.fail(error)
                 return []

@@ -12,7 +12,7 @@ from pytest_dynworkflow.workflow.graph import ItemNode, StepNode, with_upstream
 
 @dataclass
 class Selection:
-    """The command line's choice of items. By default it selects all."""
+    """A choice of the items to run. By default it selects all."""
 
     matches: Callable[[ItemNode], bool] | None = None
     """Tells whether -k, -m and the node ids name an item."""
@@ -58,6 +58,12 @@ class Selection:
         """Return whether a selected item cannot be reached without this one."""
         needed = item.step.name in self.needed_steps or item.name in self.needed_items
         return needed and self.allows(item)
+
+    def asks_for(self, item: ItemNode) -> bool:
+        """Return whether the item is selected or needed, and so is what it cannot run without."""
+        if blocker := item.blocker:
+            return blocker.record.asked_for and self.selects(item)
+        return self.selects(item) or self.needs(item)
 
     def _need_ancestors(self, name: str, parents: Mapping[str, str | None]) -> None:
         parent = parents.get(name)

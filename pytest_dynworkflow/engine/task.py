@@ -33,6 +33,8 @@ class Execution:
     """How many calls, commands and report entries it has made."""
     reported_bytes: int = 0
     exceeded_limit: str | None = None
+    refusal: str | None = None
+    """Why one of its calls was not allowed to start."""
 
 
 @dataclass(eq=False)

@@ -9,7 +9,7 @@ from pytest_dynworkflow.model.answers import Answer, CallKey, DeclaredInputs
 from pytest_dynworkflow.model.calls import AgentInfo, Reply, Request, Trace
 from pytest_dynworkflow.model.edits import Base, Edit, Verification
 from pytest_dynworkflow.model.outcome import ItemOutcome
-from pytest_dynworkflow.model.run import CommandRecord, FindingRecord, Section
+from pytest_dynworkflow.model.run import CommandRecord, FindingRecord, Section, SourceNotes
 
 T = TypeVar("T")
 
@@ -99,8 +99,8 @@ class ItemEnded:
 
     outcome: ItemOutcome
     verification: Verification = field(default_factory=Verification)
-    left_out: dict[str, str] = field(default_factory=dict)
-    """The files that `files()` passed over inside the step, each with the reason."""
+    sources: SourceNotes = field(default_factory=SourceNotes)
+    """The notes of the `files()` and `changes()` calls inside the step."""
 
 
 @dataclass

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from pytest_dynworkflow.model.calls import AgentInfo, Failure, Usage
@@ -133,7 +134,10 @@ class ItemRecord:
     reason: str = ""
     """One line: why it was rejected, failed, partial or not run."""
     cause: str | None = None
-    """For a failure: an agent's `Cause`, `gate` (an assert or verify), `error` or `conflict`."""
+    """For a failure: an agent's `Cause`, `gate` (an assert or verify), `error` or `conflict`.
+
+    An xfail has the cause of its failure. An item that was rejected unseen has `upstream`.
+    """
     details: str = ""
     """pytest's account of a failure."""
     parent: str | None = None
@@ -147,6 +151,8 @@ class ItemRecord:
     """Items that a gather lacks. Any entry makes it partial, whatever its status."""
     carried: bool = False
     """Not run now: its outcome comes from an earlier run, and still holds."""
+    asked_for: bool = True
+    """False if the run may pass without it, as when the command line's selection leaves it out."""
     worker: str = ""
     started: float | None = None
     seconds: float = 0.0
@@ -169,6 +175,39 @@ class StepRecord:
 
 
 @dataclass(slots=True)
+class Gap:
+    """Work that was asked for and not checked, all for one reason. A run with one exits 2."""
+
+    kind: Literal["item", "file", "submodule", "step", "workflow", "run"]
+    """What `names` are names of. A gap in the run as a whole has none."""
+    reason: str
+    advice: str
+    """How to close the gap, and how to leave that work out on purpose."""
+    names: list[str] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class SourceNotes:
+    """What calls of `files()` and `changes()` have to tell the run's report."""
+
+    left_out: dict[str, str] = field(default_factory=dict)
+    """The files that they passed over, each with the reason."""
+    gaps: list[Gap] = field(default_factory=list)
+    """Those of them that should have been items."""
+    compared_with: dict[str, str] = field(default_factory=dict)
+    """The merge base with each git ref that they used."""
+    changed_only: bool = False
+    """Whether `files()` was narrowed to changed files, so that finding none is no mistake."""
+
+    def include(self, other: SourceNotes) -> None:
+        """Add the notes of other calls to these."""
+        self.left_out.update(other.left_out)
+        self.gaps += other.gaps
+        self.compared_with.update(other.compared_with)
+        self.changed_only |= other.changed_only
+
+
+@dataclass(slots=True)
 class Run:
     """One run of one workflow file."""
 
@@ -188,7 +227,7 @@ class Run:
     stopped: str = ""
     """Why work was cut off, when it was."""
     selection: str = ""
-    """How the run was narrowed, such as `-k auth`. Such a run never speaks for the whole."""
+    """How the command line narrowed it, such as `-k auth`. It then never speaks for the whole."""
     changed_only: bool = False
     """Its items come from the files that have changed since some git ref."""
     commit: str | None = None
@@ -202,4 +241,25 @@ class Run:
     """By name. Grows during the run, and is put in a stable order at its end."""
     left_out: dict[str, str] = field(default_factory=dict)
     """Files that matched a source but were not made items, each with the reason."""
+    compared_with: dict[str, str] = field(default_factory=dict)
+    """The merge base with each git ref that changes were counted from."""
+    gaps: list[Gap] = field(default_factory=list)
+    """The work that got no item. The verdict adds the items that were passed over."""
     notices: list[str] = field(default_factory=list)
+
+    def add_gaps(self, gaps: Iterable[Gap]) -> None:
+        """Note gaps, and join those that have the same reason."""
+        for gap in gaps:
+            for known in self.gaps:
+                if (known.kind, known.reason) == (gap.kind, gap.reason):
+                    known.names = list(dict.fromkeys([*known.names, *gap.names]))
+                    break
+            else:
+                self.gaps.append(replace(gap))
+
+    def add_source_notes(self, notes: SourceNotes) -> None:
+        """Note what calls of `files()` and `changes()` passed over and compared with."""
+        self.left_out.update(notes.left_out)
+        self.add_gaps(notes.gaps)
+        self.compared_with.update(notes.compared_with)
+        self.changed_only |= notes.changed_only

@@ -30,12 +30,21 @@ class _MergeBase:
 _bases: WeakKeyDictionary[Project, dict[str, _MergeBase]] = WeakKeyDictionary()
 
 
+def merge_base(project: Project, ref: str) -> str:
+    """Return the commit that changes since `ref` are counted from. Raises SetupError if none is."""
+    return _base(project, ref).commit
+
+
 def changed_files(project: Project, ref: str) -> set[str]:
-    """Return the changed files that still exist. Raises SetupError when there is no merge base."""
+    """Return the changed files that are not deleted, whether or not they are checked out.
+
+    A changed submodule that is missing is among them, with a slash at its end.
+    """
     changed = set(_changes(project, _base(project, ref).commit))
     untracked = run_git(project.root, "ls-files", "-z", "--others", "--exclude-standard")
     changed.update(name.rstrip("/") for name in split_names(untracked))
-    paths = project.paths()
+    present, unseen = project.paths_with_unseen()
+    paths = [*present, *unseen]
     # Git names a changed submodule but not the files in it, so all of them count.
     nested = tuple(f"{name}/" for name in changed.difference(paths))
     return {path for path in paths if path in changed or path.startswith(nested)}
@@ -81,7 +90,7 @@ def _diff(project: Project, ref: str, path: str, *options: str) -> str:
 def _base(project: Project, ref: str) -> _MergeBase:
     known = _bases.setdefault(project, {})
     if ref not in known:
-        commit = _merge_base(project, ref)
+        commit = _find_merge_base(project, ref)
         known[ref] = _MergeBase(commit, _changes(project, commit))
     return known[ref]
 
@@ -99,8 +108,10 @@ def _changes(project: Project, commit: str) -> dict[str, str]:
     return changes
 
 
-def _merge_base(project: Project, ref: str) -> str:
+def _find_merge_base(project: Project, ref: str) -> str:
     problem = f"cannot find the changes since {ref!r}"
+    if refusal := project.repository_problem:
+        raise SetupError(f"{problem}: git will not read the repository: {refusal}")
     if not project.in_repository:
         raise SetupError(f"{problem}: no git repository tracks {project.root}")
     if project.commit() is None:

@@ -32,6 +32,21 @@ def matcher(globs: Sequence[str]) -> Callable[[str], bool]:
     return matches
 
 
+def may_match_below(globs: Sequence[str], folder: str) -> bool:
+    """Return whether any of the globs could match a file in this folder, or deeper down."""
+    depth = folder.count("/") + 1
+    for choice in {each for glob in globs for each in _choices(posixpath.normpath(glob))}:
+        parts = choice.split("/")
+        start = "/".join(parts[:depth])
+        if "**" in start:
+            start = start.partition("**")[0] + "**"
+        elif len(parts) <= depth and is_pattern(parts[-1]):
+            continue  # it matches only files that lie higher up
+        if matcher([start])(folder):
+            return True
+    return False
+
+
 def is_pattern(glob: str) -> bool:
     return _MAGIC.search(glob) is not None
 

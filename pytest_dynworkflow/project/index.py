@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import tempfile
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from pytest_dynworkflow.project import ignore
 from pytest_dynworkflow.project.git import run_git, split_names
 
 _SUBMODULE_MODE = "160000"
+_SKIP_WORKTREE_TAGS = "Ss"
 
 
 @dataclass(slots=True)
@@ -23,11 +25,14 @@ class IndexListing:
     unsure: set[str] = field(default_factory=set)
     """Every other path. It may be gone."""
     untracked: set[str] = field(default_factory=set)
+    not_checked_out: set[str] = field(default_factory=set)
+    """The files outside a sparse checkout, and the missing submodules, which end in a slash."""
 
     def add_nested(self, folder: str, inner: IndexListing) -> None:
         self.clean.update({f"{folder}/{path}": blob for path, blob in inner.clean.items()})
         self.unsure.update(f"{folder}/{path}" for path in inner.unsure)
         self.untracked.update(f"{folder}/{path}" for path in inner.untracked)
+        self.not_checked_out.update(f"{folder}/{path}" for path in inner.not_checked_out)
 
 
 def read_index(folder: Path, *, in_repository: bool, only: Sequence[str] = ()) -> IndexListing:
@@ -46,10 +51,14 @@ def read_index(folder: Path, *, in_repository: bool, only: Sequence[str] = ()) -
         head, _, path = entry.partition("\t")
         if head[2:8] == _SUBMODULE_MODE:
             nested.add(path)
+            if _is_empty(folder / path):
+                listing.not_checked_out.add(f"{path}/")
         elif tag == "H" and head[-1] == "0":
             listing.clean[path] = head[9:-2]
         else:  # modified, unmerged, or marked so that git does not look
             listing.unsure.add(path)
+            if tag in _SKIP_WORKTREE_TAGS and not os.path.lexists(f"{folder}/{path}"):
+                listing.not_checked_out.add(path)
     listing.untracked = _without_venvs(listing.untracked)
     listing.unsure |= listing.untracked
     for path in listing.unsure:
@@ -94,6 +103,14 @@ def _run_ls_files(
     with tempfile.TemporaryDirectory(prefix="dynworkflow-") as empty:
         run_git(folder, "init", "--quiet", "--bare", "--template=", empty)
         return split_names(run_git(folder, f"--git-dir={empty}", "--work-tree=.", *command))
+
+
+def _is_empty(folder: Path) -> bool:
+    """Return whether a folder is missing, or holds nothing but `.git`."""
+    try:
+        return all(child.name == ".git" for child in folder.iterdir())
+    except OSError:
+        return True
 
 
 def _escape(name: str) -> str:

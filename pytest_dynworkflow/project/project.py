@@ -30,6 +30,7 @@ UNREADABLE = "unreadable"
 # More names than this may not fit on a command line, and git matches them slowly.
 _MOST_PATHSPECS = 50
 _BLOCK = 1 << 20
+_NO_REPOSITORY = "not a git repository (or any"
 
 
 class Project:
@@ -51,11 +52,9 @@ class Project:
     @cached_property
     def in_repository(self) -> bool:
         """Whether git tracks the folder. It does not if the repository around it ignores it."""
-        try:
-            answer = git_line(self.root, "rev-parse", "--is-inside-work-tree", "--show-prefix")
-        except GitFailed:
+        if isinstance(self._place_in_repository, GitFailed):
             return False
-        inside, _, prefix = answer.partition("\n")
+        inside, _, prefix = self._place_in_repository.partition("\n")
         if inside != "true":
             return False
         if not prefix:
@@ -65,6 +64,27 @@ class Project:
         except GitFailed:
             return True
         return bool(run_git(self.root, "ls-files"))
+
+    @property
+    def repository_problem(self) -> str | None:
+        """What git says if there is a repository that it will not read, such as another user's."""
+        failure = self._place_in_repository
+        if not isinstance(failure, GitFailed):
+            return None
+        # Git takes a damaged repository for none.
+        is_damaged = os.path.lexists(self.root / ".git" / "objects")
+        if _NO_REPOSITORY in failure.stderr and not is_damaged:
+            return None
+        return " ".join(failure.stderr.removeprefix("fatal: ").split())
+
+    @cached_property
+    def _place_in_repository(self) -> str | GitFailed:
+        question = "rev-parse", "--is-inside-work-tree", "--show-prefix"
+        try:
+            answer = run_git(self.root, *question, env={"LC_ALL": "C"})
+        except GitFailed as error:
+            return error
+        return os.fsdecode(answer).removesuffix("\n")
 
     def commit(self) -> str | None:
         """Return the id of HEAD, if there is one."""
@@ -131,8 +151,16 @@ class Project:
 
     def paths(self) -> list[str]:
         """Return the files and links that exist and that git does not ignore, sorted."""
+        return self.paths_with_unseen()[0]
+
+    def paths_with_unseen(self) -> tuple[list[str], set[str]]:
+        """Return `paths`, and the tracked files and submodules that are not checked out.
+
+        A submodule's path ends in a slash. A file that the user has deleted is in neither.
+        """
         listing = self._list()
-        return sorted([*listing.clean, *filter(self._status, listing.unsure)])
+        paths = sorted([*listing.clean, *filter(self._may_exist, listing.unsure)])
+        return paths, {path for path in listing.not_checked_out if not self.is_output(path)}
 
     def snapshot(self) -> Snapshot:
         """Return the staged id of every file. Equal checkouts give equal ones on any machine."""
@@ -228,6 +256,10 @@ class Project:
         if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
             return status
         return None
+
+    def _may_exist(self, path: str) -> bool:
+        """Return whether a path is a file or link, or lies in a folder that may not be read."""
+        return self._status(path) is not None or self.content_id(path) == UNREADABLE
 
     def _list(self, only: Sequence[str] = ()) -> IndexListing:
         try:

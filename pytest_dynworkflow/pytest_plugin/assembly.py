@@ -28,7 +28,7 @@ from pytest_dynworkflow.engine.settings import Settings
 from pytest_dynworkflow.model.calls import AgentSpec
 from pytest_dynworkflow.model.digests import digest
 from pytest_dynworkflow.model.errors import SetupError
-from pytest_dynworkflow.model.run import Run, StepRecord
+from pytest_dynworkflow.model.run import Gap, Run, StepRecord
 from pytest_dynworkflow.model.secrets import Mask
 from pytest_dynworkflow.pytest_plugin import options
 from pytest_dynworkflow.pytest_plugin.call_sites import CallSites
@@ -36,8 +36,9 @@ from pytest_dynworkflow.pytest_plugin.collection import CollectedFile, Collectio
 from pytest_dynworkflow.pytest_plugin.discovery import named_files
 from pytest_dynworkflow.pytest_plugin.items import StepItem
 from pytest_dynworkflow.pytest_plugin.project_root import path_in_project
-from pytest_dynworkflow.pytest_plugin.selection import selection_for
+from pytest_dynworkflow.pytest_plugin.selection import selections_for
 from pytest_dynworkflow.pytest_plugin.source_text import read_source
+from pytest_dynworkflow.pytest_plugin.unreached import hidden_steps, unreached_work
 from pytest_dynworkflow.workers.xdist import is_remote
 from pytest_dynworkflow.workflow.arguments import check_types
 from pytest_dynworkflow.workflow.graph import Graph, StepNode
@@ -65,17 +66,32 @@ def assemble(
     code = digest(*map(read_source, sources), to_json(collection.run_context.params))
     own_files = [name for path in sorted(own) if (name := path_in_project(config, path))]
     repeater = Repeater(named.root, roster)
+    shared_gaps = [*_unread_repository(collection), *unreached_work(config, collection)]
     workflows = []
     for collected in collection.workflows:
         graph = _graph(collected, collection.mask)
         agents = _agents(config, collected, roster, settings)
         nodeids = named.node_ids[collected.module.path]
         run = _run(config, collection, collected, settings, graph)
-        selection = selection_for(config, settings, collected, graph, nodeids, survivors, run)
+        run.add_source_notes(collected.sources)
+        run.add_gaps([*shared_gaps, *hidden_steps(collected)])
+        selection, request = selections_for(
+            config, settings, collected, graph, nodeids, survivors, run
+        )
         run.agents = {role: describe(spec, with_version=False) for role, spec in agents.items()}
         played_by = digest(code, settings.agent or "", *map(identity, agents.values()))
-        workflows.append(Workflow(run, graph, selection, played_by, own_files, repeater))
+        workflows.append(
+            Workflow(
+                run, graph, selection, request, collected.listings, played_by, own_files, repeater
+            )
+        )
     return workflows
+
+
+def _unread_repository(collection: CollectionPlugin) -> Iterator[Gap]:
+    if problem := collection.run_context.project.repository_problem:
+        reason = "the files that only git knows of, since it will not read the repository"
+        yield Gap("run", reason, f"Git says: {problem}")
 
 
 def _check_names(workflows: list[CollectedFile]) -> None:
@@ -166,7 +182,7 @@ def _graph(collected: CollectedFile, mask: Mask) -> Graph:
         return nodes[step]
 
     for step, definition in definitions.items():
-        if step.source == [] and not collected.changed_only:
+        if step.source == [] and not (collected.sources.changed_only or collected.sources.gaps):
             raise SetupError(
                 f"{collected.name}: the source of step {definition.name} is empty, so there is "
                 "nothing to do; check its filters"
@@ -218,7 +234,6 @@ def _run(
             StepRecord(node.name, node.kind, [s.name for s in node.sources], node.doc)
             for node in graph.steps
         ],
-        left_out=collected.left_out,
     )
 
 

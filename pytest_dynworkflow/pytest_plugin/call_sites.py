@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import ast
+import importlib.util
+import sys
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
-from pytest_dynworkflow.pytest_plugin.source_text import read_source
+from pytest_dynworkflow.pytest_plugin.source_text import DECORATORS, read_source
 
 # Evaluating these only looks things up: no function of the workflow is called.
 _LOOKUP_NODES = (
@@ -40,6 +43,31 @@ class CallSites:
         """Return the variables that the file reads."""
         names = (node for node in ast.walk(self._tree) if isinstance(node, ast.Name))
         return {name.id for name in names if isinstance(name.ctx, ast.Load)}
+
+    def has_step_decorator(self) -> bool:
+        """Return whether a function at the top of the file is decorated as a step."""
+        for statement in self._tree.body:
+            for decorator in getattr(statement, "decorator_list", ()):
+                name = ast.unparse(decorator).partition("(")[0].rpartition(".")[2]
+                if name.encode() in DECORATORS:
+                    return True
+        return False
+
+    def imports(self, module: ModuleType) -> Iterator[tuple[str, object]]:
+        """Yield each name that a `from` line at the top of the file binds, with its value there."""
+        for statement in self._tree.body:
+            if not isinstance(statement, ast.ImportFrom):
+                continue
+            relative_name = "." * statement.level + (statement.module or "")
+            origin = sys.modules.get(importlib.util.resolve_name(relative_name, module.__package__))
+            members = getattr(origin, "__dict__", {})
+            for alias in statement.names:
+                if alias.name != "*":
+                    yield alias.asname or alias.name, members.get(alias.name)
+                    continue
+                public = [name for name in members if not name.startswith("_")]
+                for name in members.get("__all__", public):
+                    yield name, members.get(name)
 
     def first_arguments(self, function: str) -> list[str]:
         """Return the distinct string literals that calls of `function` have as first argument."""

@@ -13,6 +13,7 @@ from typing import Any
 import pytest
 
 from pytest_dynworkflow.model.errors import WorkflowError
+from pytest_dynworkflow.model.run import SourceNotes
 from pytest_dynworkflow.model.secrets import Mask, secret_variables
 from pytest_dynworkflow.pytest_plugin import fixtures, options
 from pytest_dynworkflow.pytest_plugin.call_sites import CallSites
@@ -23,7 +24,7 @@ from pytest_dynworkflow.pytest_plugin.misspellings import check_wf_set
 from pytest_dynworkflow.pytest_plugin.project_root import argument_path, path_in_project
 from pytest_dynworkflow.pytest_plugin.source_text import PACKAGE, read_source
 from pytest_dynworkflow.workflow.ids import RepeatCounter
-from pytest_dynworkflow.workflow.run_context import current_run_context
+from pytest_dynworkflow.workflow.run_context import FileListing, current_run_context
 from pytest_dynworkflow.workflow.steps import step_of
 
 
@@ -41,10 +42,9 @@ class CollectedFile:
     """The items that use a fixture of ours."""
     fixtures: set[str] = field(default_factory=set)
     """The fixtures of ours that its items use."""
-    left_out: dict[str, str] = field(default_factory=dict)
-    """The files that its `files()` calls passed over, each with the reason."""
-    changed_only: bool = False
-    """Whether a `files()` call was narrowed to changed files."""
+    sources: SourceNotes = field(default_factory=SourceNotes)
+    """The notes of the `files()` and `changes()` calls that importing it made."""
+    listings: list[FileListing] = field(default_factory=list)
 
     @property
     def is_workflow(self) -> bool:
@@ -96,6 +96,8 @@ class CollectionPlugin:
         self._named = named
         self._items: dict[str, pytest.Item] = {}
         self.files: dict[Path, CollectedFile] = {}
+        self._has_ordinary_tests = False
+        self.imported_files: set[Path] = set()
         self.run_context = current_run_context()
         self.run_context.settings = options.assignments(
             [*options.ini(config, "wf_set"), *config.option.wf_set]
@@ -112,6 +114,11 @@ class CollectionPlugin:
     @property
     def files_with_steps(self) -> set[Path]:
         return {path for path, collected in self.files.items() if collected.definitions}
+
+    @property
+    def is_test_suite(self) -> bool:
+        """Whether there are no steps, and there are tests that use none of our fixtures."""
+        return self._has_ordinary_tests and not self.files_with_steps
 
     @property
     def items(self) -> Iterable[pytest.Item]:
@@ -167,6 +174,8 @@ class CollectionPlugin:
                 collected = CollectedFile(collector, collected.name)
                 self.files[collector.path] = collected
             report = yield from self._watch_import(collected)
+            if report.passed:
+                self.imported_files.add(collector.path)
         else:
             report = yield
         if report.passed and (node_ids := self._node_ids_to_apply(collected)):
@@ -212,6 +221,7 @@ class CollectionPlugin:
         self._items[item.nodeid] = item
         collected = self.files.get(item.path)
         if collected is None or item.getparent(pytest.Module) is not collected.module:
+            self._has_ordinary_tests = True
             return
         collected.items.append(item)
         used = {
@@ -222,6 +232,8 @@ class CollectionPlugin:
         if used:
             collected.users.append(item)
             collected.fixtures |= used
+        else:
+            self._has_ordinary_tests = True
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, session: pytest.Session) -> None:
@@ -277,14 +289,14 @@ class CollectionPlugin:
         """Record what the file lists while pytest imports it."""
         context = self.run_context
         context.in_workflow = True
-        context.changed_only = False
-        context.left_out = collected.left_out
+        context.sources = collected.sources
+        context.listings = collected.listings
         try:
             return (yield)
         finally:
-            collected.changed_only |= context.changed_only
             context.in_workflow = False
-            context.left_out = {}
+            context.sources = SourceNotes()
+            context.listings = []
 
     def _share_listings_of_helpers(self) -> None:
         """Count a helper module's `files()` calls for the workflows beside it.
@@ -296,8 +308,8 @@ class CollectionPlugin:
                 continue
             for workflow in self.workflows:
                 if workflow.module.path.parent == path.parent:
-                    workflow.left_out.update(helper.left_out)
-                    workflow.changed_only |= helper.changed_only
+                    workflow.sources.include(helper.sources)
+                    workflow.listings += helper.listings
 
     def _check_node_ids(self) -> None:
         """Refuse a node id that matches nothing, as pytest would have."""

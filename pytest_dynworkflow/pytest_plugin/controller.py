@@ -10,13 +10,16 @@ from collections.abc import Generator
 import pytest
 
 from pytest_dynworkflow.model.errors import WorkflowError
+from pytest_dynworkflow.model.run import Gap
 from pytest_dynworkflow.pytest_plugin import options
-from pytest_dynworkflow.pytest_plugin.collection import CollectionPlugin
+from pytest_dynworkflow.pytest_plugin.collection import CollectedFile, CollectionPlugin
 from pytest_dynworkflow.pytest_plugin.compat import pytest_internals
 from pytest_dynworkflow.pytest_plugin.discovery import NamedFiles, only_typed
 from pytest_dynworkflow.pytest_plugin.early import COVERAGE_TURNED_OFF
 from pytest_dynworkflow.pytest_plugin.masking import MaskingPlugin
+from pytest_dynworkflow.pytest_plugin.selection import typed_selection
 from pytest_dynworkflow.pytest_plugin.signals import Signals
+from pytest_dynworkflow.pytest_plugin.unreached import end_without_workflow, unreached_work
 from pytest_dynworkflow.workers.xdist import XdistTakeover, replace_auto_worker_count
 
 # Items and reports live to the end of the run, so frequent garbage collection would free nothing.
@@ -33,6 +36,8 @@ class ControllerPlugin:
         self._collection = CollectionPlugin(config, named)
         self._takeover = XdistTakeover()
         self._notes: list[str] = []
+        self._gaps: list[Gap] = []
+        """What was not reached, if no workflow was, whose report would say so."""
         self._signals = Signals()
         self._usual_gc_threshold = gc.get_threshold()
         config.add_cleanup(self._signals.give_back)
@@ -55,6 +60,8 @@ class ControllerPlugin:
         if not self._collection.workflows and not session.testsfailed:
             if self._config.option.wf_plan:
                 raise pytest.UsageError(options.PLAN_NEEDS_WORKFLOW)
+            if not self._config.option.collectonly:
+                self._gaps = unreached_work(self._config, self._collection)
             if self._takeover.holds_session:
                 pytest_internals.forget_collection_counts(self._config, earlier_warnings)
             self._takeover.hand_back(session)
@@ -79,7 +86,7 @@ class ControllerPlugin:
         marks = config.option.markexpr
         marks_from_addopts = marks and not only_typed(config, [marks, f"-m{marks}"])
         for collected in self._collection.workflows:
-            if not collected.definitions and selected.isdisjoint(collected.users):
+            if self._leaves_out_paid_tests(collected, selected):
                 # A suite that leaves out its paid tests needs no agent.
                 del self._collection.files[collected.module.path]
             elif marks_from_addopts and selected.isdisjoint(collected.items):
@@ -99,6 +106,17 @@ class ControllerPlugin:
 
     def pytest_report_collectionfinish(self) -> list[str]:
         return self._notes
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self._gaps:
+            end_without_workflow(session, self._gaps)
+
+    def _leaves_out_paid_tests(self, collected: CollectedFile, selected: set[pytest.Item]) -> bool:
+        """Return whether a file has no steps, and none of its tests with our fixtures is wanted."""
+        if collected.definitions or not selected.isdisjoint(collected.users):
+            return False
+        return self._collection.is_test_suite or not typed_selection(self._config, collected.users)
 
     def _start_session(self, session: pytest.Session, items: list[pytest.Item]) -> None:
         from pytest_dynworkflow.pytest_plugin.session import WorkflowSession

@@ -6,6 +6,7 @@ then decides which of the picked files are workflows, and a file that was missed
 
 from __future__ import annotations
 
+import argparse
 import fnmatch
 import functools
 import os
@@ -28,13 +29,18 @@ FIXTURE_NAMES = frozenset({"agent", "shell", "workspace", "report"})
 class NamedFiles:
     """The Python files that are named, or lie directly in a named folder."""
 
-    def __init__(self, config: pytest.Config, arguments: list[str]) -> None:
+    def __init__(
+        self, config: pytest.Config, arguments: list[str], *, as_typed: bool = True
+    ) -> None:
+        """Without `as_typed`, each file is looked at as if only its folder had been named."""
         self._config = config
         self.root = find_project_root(config)
         self._fixtures_in = functools.cache(functools.partial(_WorkflowFixtures, config))
         self.node_ids: dict[Path, list[str]] = {}
         """Each file, with what follows its `::` in the arguments. Empty for the whole file."""
-        self.named_directly = {argument_path(config, argument) for argument in arguments}
+        self.named_directly: set[Path] = set()
+        if as_typed:
+            self.named_directly = {argument_path(config, argument) for argument in arguments}
         self.may_have_steps: set[Path] = set()
         """The files that import a step decorator."""
         self.with_decorator_line: set[Path] = set()
@@ -62,10 +68,15 @@ class NamedFiles:
         path = argument_path(self._config, argument)
         if path.suffix == ".py":
             return [path]
-        starts = (self.root, self._config.invocation_params.dir.resolve())
-        if any(start.is_relative_to(path.resolve()) for start in starts):
+        if self._holds_start(path):
             return []
         return [file for file in path.glob("*.py") if file.name != "conftest.py"]
+
+    @property
+    def folders(self) -> list[Path]:
+        """The named folders, but for the root and the current folder."""
+        folders = filter(os.path.isdir, self.named_directly)
+        return sorted(folder for folder in folders if not self._holds_start(folder))
 
     def is_test_file(self, path: Path) -> bool:
         """Return whether the file's name matches pytest's `python_files`."""
@@ -80,6 +91,10 @@ class NamedFiles:
     def is_collected_anyway(self, path: Path) -> bool:
         """Return whether pytest would collect the file without this plugin."""
         return path in self.named_directly or self.is_test_file(path)
+
+    def _holds_start(self, folder: Path) -> bool:
+        starts = (self.root, self._config.invocation_params.dir.resolve())
+        return any(start.is_relative_to(folder.resolve()) for start in starts)
 
     def _search(self, path: Path) -> None:
         text = source_text.read_for_search(path)
@@ -130,6 +145,7 @@ class _WorkflowFixtures:
 
 
 _NAMED_FILES = pytest.StashKey[NamedFiles]()
+_TYPED_OPTIONS = pytest.StashKey[argparse.Namespace]()
 
 
 def named_files(config: pytest.Config) -> NamedFiles:
@@ -146,6 +162,13 @@ def only_typed(config: pytest.Config, arguments: Iterable[str]) -> list[str]:
     """Return those of the arguments that are on the command line, and not merely in addopts."""
     words = set(typed_words(config))
     return [argument for argument in arguments if argument in words]
+
+
+def typed_options(config: pytest.Config) -> argparse.Namespace:
+    """Return the options as the command line alone sets them, without addopts or any plugin."""
+    if _TYPED_OPTIONS not in config.stash:
+        config.stash[_TYPED_OPTIONS] = pytest_internals.parse_options(config, typed_words(config))
+    return config.stash[_TYPED_OPTIONS]
 
 
 def typed_words(config: pytest.Config) -> list[str]:

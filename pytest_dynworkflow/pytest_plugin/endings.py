@@ -32,7 +32,10 @@ def ending_of_report(report: pytest.TestReport, error: BaseException | None) -> 
     if report.failed:
         return _outcome("failed", str(report.longrepr), "gate")
     if report.skipped and hasattr(report, "wasxfail"):
-        return _outcome("skipped", report.wasxfail or "expected to fail")
+        reason = report.wasxfail or "expected to fail"
+        if isinstance(error, AssertionError):
+            return _outcome("skipped", reason, "gate")
+        return _outcome("skipped", reason)
     if report.skipped:
         return _outcome("skipped", str(error or report.longrepr))
     return PASSED

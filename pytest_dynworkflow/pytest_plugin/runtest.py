@@ -17,7 +17,7 @@ from pytest_dynworkflow.model.edits import Verification
 from pytest_dynworkflow.model.errors import CutOff, WorkflowError
 from pytest_dynworkflow.model.messages import Aborted, Assignment, ItemEnded, Work, WorkResult
 from pytest_dynworkflow.model.outcome import DONE, ItemOutcome
-from pytest_dynworkflow.model.run import Status
+from pytest_dynworkflow.model.run import SourceNotes, Status
 from pytest_dynworkflow.project.writes import listening_for_writes
 from pytest_dynworkflow.pytest_plugin import endings
 from pytest_dynworkflow.pytest_plugin.collection import CollectionPlugin
@@ -125,7 +125,8 @@ class ItemRunner:
         context = item.stash[CONTEXT] = ItemContext(self._resources, assignment)
         run_context = self._collection.run_context
         run_context.in_workflow = True
-        run_context.left_out = {}
+        run_context.sources = SourceNotes()
+        run_context.listings = []
         self._ending = endings.PASSED
         edit = None
         verification = Verification()
@@ -155,7 +156,7 @@ class ItemRunner:
         return ItemEnded(
             replace(self._ending, results=context.results, edit=edit, ends_loop=context.ends_loop),
             verification,
-            left_out=run_context.left_out,
+            sources=run_context.sources,
         )
 
     @property

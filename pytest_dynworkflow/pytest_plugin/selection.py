@@ -1,25 +1,32 @@
-"""Turns -k, -m, --deselect and node ids into a workflow's selection."""
+"""Turns -k, -m, --deselect and node ids into a workflow's selection.
+
+Filters from addopts, a conftest.py or a plugin decide what runs as well. But only those that are
+typed on the command line narrow what was asked for.
+"""
 
 from __future__ import annotations
 
+import argparse
 import functools
+import os
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import pytest
 
 from pytest_dynworkflow.engine.selection import Selection
 from pytest_dynworkflow.engine.settings import Settings
 from pytest_dynworkflow.model.errors import SetupError
-from pytest_dynworkflow.model.run import Run
+from pytest_dynworkflow.model.run import Gap, Run
 from pytest_dynworkflow.pytest_plugin.collection import CollectedFile
 from pytest_dynworkflow.pytest_plugin.compat import pytest_internals
+from pytest_dynworkflow.pytest_plugin.discovery import typed_options
 from pytest_dynworkflow.pytest_plugin.items import PLACEHOLDER, StepDefinition
 from pytest_dynworkflow.workflow.graph import Graph, ItemNode, StepNode
 
 
-def selection_for(
+def selections_for(
     config: pytest.Config,
     settings: Settings,
     collected: CollectedFile,
@@ -27,29 +34,61 @@ def selection_for(
     nodeids: list[str],
     survivors: set[str],
     run: Run,
-) -> Selection:
-    """Return the workflow's selection, and name it in `run` if it is sure to leave something out.
+) -> tuple[Selection, Selection]:
+    """Return the selection that runs, and the one that was typed, which `run` is told of.
 
     `survivors` are the node ids that pytest and its plugins left in the collection.
     """
+    selection = _selection(config, config.option, settings, collected, graph, nodeids, survivors)
+    request = selection
     option = config.option
+    dropped = any(item.nodeid not in survivors for item in collected.items)
+    if dropped or option.keyword or option.deselect:
+        option = typed_options(config)
+        asked = {item.nodeid for item in typed_selection(config, collected.items)}
+        dropped = len(asked) < len(collected.items)
+        request = _selection(config, option, settings, collected, graph, nodeids, asked)
+    narrowing = _narrowing(config, settings)
+    request.description = shlex.join([*nodeids, *_filters(option), *narrowing])
+    run.selection = shlex.join(narrowing)
+    if nodeids or dropped:
+        run.selection = request.description
+    run.add_gaps(_narrowed_by_addopts(config))
+    return selection, request
+
+
+def typed_selection(config: pytest.Config, items: list[pytest.Item]) -> list[pytest.Item]:
+    """Return the items that the command line's own -k, -m and --deselect leave."""
+    typed = typed_options(config)
+    prefixes = tuple(typed.deselect or ())
+    passing = pytest_internals.passing_filters(config, typed, items)
+    return [item for item in passing if not item.nodeid.startswith(prefixes)]
+
+
+def _selection(
+    config: pytest.Config,
+    option: argparse.Namespace,
+    settings: Settings,
+    collected: CollectedFile,
+    graph: Graph,
+    nodeids: list[str],
+    survivors: set[str],
+) -> Selection:
     prefixes = tuple(option.deselect or ())
     expression = f"{option.keyword} {option.markexpr}".strip()
     dropped = any(item.nodeid not in survivors for item in collected.items)
-    narrowing = _narrowing(config, settings)
-    description = _description(config, nodeids, dropped, narrowing)
-    run.selection = description if nodeids or dropped else shlex.join(narrowing)
-    run.changed_only = collected.changed_only
-    selection = Selection(description=description, shard=settings.shard)
+    selection = Selection(shard=settings.shard)
     deselects = any(prefix.startswith(collected.module.nodeid) for prefix in prefixes)
     # Only the names of items that are made at run time can still matter.
     may_drop = (option.keyword or deselects) and any(step.grows for step in graph.steps)
     if not (nodeids or dropped or may_drop):
         return selection
     nodeids = [nodeid.removesuffix(f"[{PLACEHOLDER}]") for nodeid in nodeids]
-    passes_filters = pytest_internals.keeps_passing_filters(config)
     # With `not`, what does not match was left out on purpose, and must cost nothing.
     leaves_out = not expression or bool(re.search(r"(?<![\w.-])not(?![\w.-])", expression))
+
+    def passes_filters(item: pytest.Item) -> bool:
+        return bool(pytest_internals.passing_filters(config, option, [item]))
 
     @functools.cache
     def passes(node: ItemNode) -> bool:
@@ -128,18 +167,24 @@ def _narrowing(config: pytest.Config, settings: Settings) -> list[str]:
     return words
 
 
-def _description(
-    config: pytest.Config, nodeids: list[str], dropped: bool, narrowing: list[str]
-) -> str:
-    option = config.option
-    filters = list(nodeids)
+def _narrowed_by_addopts(config: pytest.Config) -> Iterator[Gap]:
+    """Yield a gap for each option of ours that narrows the run, and that nobody typed."""
+    if not config.option.wf_since and not config.option.wf_shard:
+        return
+    addopts = [*config.getini("addopts"), *shlex.split(os.environ.get("PYTEST_ADDOPTS", ""))]
+    given = pytest_internals.parse_options(config, addopts)
+    for name, flag in {"wf_since": "--wf-since", "wf_shard": "--wf-shard"}.items():
+        if getattr(given, name) and not getattr(typed_options(config), name):
+            advice = "Only a selection typed on the command line narrows a run. Type it there."
+            yield Gap("run", f"what the {flag} in addopts leaves out", advice)
+
+
+def _filters(option: argparse.Namespace) -> list[str]:
+    words: list[str] = []
     if option.keyword:
-        filters += "-k", option.keyword
+        words += "-k", option.keyword
     if option.markexpr:
-        filters += "-m", option.markexpr
+        words += "-m", option.markexpr
     for prefix in option.deselect or ():
-        filters += "--deselect", prefix
-    description = shlex.join([*filters, *narrowing])
-    if dropped and not filters:
-        description += " (narrowed by a plugin)"
-    return description.strip()
+        words += "--deselect", prefix
+    return words

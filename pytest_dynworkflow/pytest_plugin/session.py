@@ -16,7 +16,7 @@ from pytest_dynworkflow.engine.provenance import Provenance
 from pytest_dynworkflow.engine.scheduler import Scheduler
 from pytest_dynworkflow.fixtures.context import Resources
 from pytest_dynworkflow.model.errors import SetupError, WorkflowError
-from pytest_dynworkflow.model.run import CallRecord, ItemRecord
+from pytest_dynworkflow.model.run import CallRecord, ItemRecord, Run
 from pytest_dynworkflow.processes.guard import inside_workflow, stop_guard
 from pytest_dynworkflow.project.outputs import hide_journal
 from pytest_dynworkflow.project.writes import listening_for_writes
@@ -24,6 +24,7 @@ from pytest_dynworkflow.pytest_plugin import options
 from pytest_dynworkflow.pytest_plugin.assembly import assemble
 from pytest_dynworkflow.pytest_plugin.collection import CollectionPlugin
 from pytest_dynworkflow.pytest_plugin.compat import pytest_internals
+from pytest_dynworkflow.pytest_plugin.discovery import typed_options
 from pytest_dynworkflow.pytest_plugin.fork_safety import why_not_fork
 from pytest_dynworkflow.pytest_plugin.header import header_lines, show_plan
 from pytest_dynworkflow.pytest_plugin.items import PLACEHOLDER
@@ -33,6 +34,7 @@ from pytest_dynworkflow.pytest_plugin.runtest import ItemRunner
 from pytest_dynworkflow.pytest_plugin.signals import Signals
 from pytest_dynworkflow.pytest_plugin.terminal import TerminalView
 from pytest_dynworkflow.reports.findings import check_baseline
+from pytest_dynworkflow.reports.verdict import verdict_of
 from pytest_dynworkflow.workers.checkout import Checkout
 from pytest_dynworkflow.workers.inbox import Inbox
 from pytest_dynworkflow.workers.pool import Launcher, WorkerPool
@@ -71,6 +73,7 @@ class WorkflowSession:
         forks = settings.workers and not settings.plan
         self._why_not_fork = why_not_fork(config) if forks else ""
         self._scheduler: Scheduler | None = None
+        self._any_test_passed = False
         runs = [workflow.run for workflow in self._workflows]
         self._provenance = Provenance(self._project, self._roster, runs)
 
@@ -106,16 +109,28 @@ class WorkflowSession:
             raise session.Failed(session.shouldfail)
         return True
 
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.when == "call" and report.passed:
+            self._any_test_passed = True
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and self._may_be_idle():
-            session.exitstatus = pytest.ExitCode.OK
         scheduler = self._scheduler
         if scheduler is None:
+            if session.exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and self._settings.plan:
+                session.exitstatus = pytest.ExitCode.OK
             return
         stopped = str(scheduler.error or scheduler.cut_off or scheduler.halted or "")
         for job in scheduler.jobs:
-            job.finish(int(session.exitstatus), stopped)
+            job.end(stopped)
+        runs = [job.run for job in scheduler.jobs]
+        if self._skips_are_usual():
+            for run in runs:
+                for item in run.items.values():
+                    item.asked_for &= item.status not in ("skipped", "deselected")
+        session.exitstatus = self._exit_code(session.exitstatus, runs)
+        for job in scheduler.jobs:
+            job.finish(int(session.exitstatus))
             self._config.hook.pytest_dynworkflow_finished(run=job.run, folder=job.folder.path)
 
     @pytest.hookimpl(tryfirst=True)
@@ -245,8 +260,28 @@ class WorkflowSession:
         self._config.hook.pytest_deselected(items=[t for t in tests if t.nodeid not in failed])
         return [test for test in tests if test.nodeid in failed]
 
-    def _may_be_idle(self) -> bool:
+    def _skips_are_usual(self) -> bool:
+        """Return whether skips and addopts mean here what they mean in any pytest run.
+
+        They do in a suite that has some tests with our fixtures, unless nothing at all passed.
+        """
+        if self._config.getoption("setuponly", False):
+            typed = typed_options(self._config)
+            return bool(typed.setuponly or typed.setupplan)
+        return self._collection.is_test_suite and self._any_test_passed
+
+    def _exit_code(self, pytests_code: int, runs: list[Run]) -> int:
+        """Return the exit code that follows from the verdicts, unless pytest has a worse one."""
+        if pytests_code not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
+            return pytests_code
+        if code := max(verdict_of(run).exit_code for run in runs):
+            return pytest.ExitCode(code)
+        if any(map(self._may_be_idle, runs)):
+            return pytest.ExitCode.OK
+        return pytests_code
+
+    def _may_be_idle(self, run: Run) -> bool:
         """Return whether running no item is a result, and not a selection that matched nothing."""
-        settings = self._settings
-        unchanged = any(collected.changed_only for collected in self._collection.workflows)
-        return settings.plan or settings.last_failed or settings.shard is not None or unchanged
+        if self._settings.last_failed and any(item.carried for item in run.items.values()):
+            return True
+        return run.changed_only or self._settings.shard is not None

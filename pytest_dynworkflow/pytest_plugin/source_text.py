@@ -11,11 +11,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 PACKAGE = b"pytest_dynworkflow"
-_DECORATORS = (b"each", b"gather", b"once", b"rounds")
+DECORATORS = (b"each", b"gather", b"once", b"rounds")
 
 # These are compiled on first use: most runs need none of them.
 _IMPORT = rb"(?m)(?:^|[;:])[ \t]*(?:from +([\w.]+) +)?import\b *(\([^)]*|[^;\n]*)"
-_DECORATOR_LINE = rb"(?m)^@(?:\w+\.)*(?:" + b"|".join(_DECORATORS) + rb")\b"
+_DECORATOR_LINE = rb"(?m)^@(?:\w+\.)*(?:" + b"|".join(DECORATORS) + rb")\b"
 _FUNCTION = rb"(?s)(@[\w.]*fixture\b.*?)?def (\w+)\(([^)]*)"
 _FIXTURE_ALIAS = rb"""name=["'](\w+)"""
 _PARAMETRIZED = rb"""parametrize\(\s*(\([^)]*|\[[^]]*|"[^"]*|'[^']*)"""
@@ -50,7 +50,7 @@ def imports_step_decorator(text: bytes) -> bool:
     if PACKAGE not in text:
         return False
     for _, names in import_statements(text):
-        if any(name.partition(b".")[0] in (PACKAGE, b"*", *_DECORATORS) for name in names):
+        if any(name.partition(b".")[0] in (PACKAGE, b"*", *DECORATORS) for name in names):
             return True
     return False
 

@@ -222,7 +222,7 @@ class TerminalView:
         for folder in self._folders:
             if (overview := folder.overview) is None:
                 continue
-            verdict = overview.totals.verdict
+            verdict = overview.totals.verdict.word
             colour = {"passed": "green", "failed": "red"}.get(verdict, "yellow")
             title = for_terminal(f"{overview.run.workflow} {overview.headline}", 500)
             terminalreporter.write_sep("=", title, None, **_markup(colour))

@@ -108,7 +108,7 @@ def _sarif_results(overview: Overview, rule: str, paths: _RepositoryPaths) -> li
 def _sarif_invocation(overview: Overview, listed: int) -> dict[str, Any]:
     """Describe the run, as successful only if it checked everything and every finding is listed."""
     run = overview.run
-    complete = overview.totals.all_checked
+    complete = overview.totals.verdict.all_checked
     lines = [overview.headline, *overview.coverage, *overview.agents]
     if listed < len(overview.findings):
         complete = False
@@ -154,7 +154,7 @@ def render_code_quality(overview: Overview) -> bytes:
     paths = _RepositoryPaths(overview)
     check = PurePosixPath(run.workflow).stem + _no_model_suffix(overview)
     findings = [finding for finding in overview.findings if not finding.accepted]
-    if not overview.totals.all_checked:
+    if not overview.totals.verdict.all_checked:
         # The format has no place for coverage, and an empty list would read as "all clear".
         title = f"{run.workflow} {overview.headline}"
         key = anchor_for(run.workflow)
@@ -190,7 +190,7 @@ def github_annotations(overview: Overview) -> list[str]:
     paths = _RepositoryPaths(overview)
     label = _no_model_suffix(overview)
     lines: dict[str, list[str]] = {"error": [], "warning": [], "notice": []}
-    if overview.totals.verdict != "passed":
+    if overview.totals.verdict.word != "passed":
         failures = [
             f"{heading}\n  {one_line(items[0].reason, 200)}" for heading, items in overview.failures
         ]

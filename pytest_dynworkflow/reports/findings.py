@@ -112,7 +112,8 @@ def _follow_results(run: Run) -> tuple[dict[_FindingKey, list[ItemRecord]], list
         if given := _as_finding(item.value, root):
             given_key = _key(given)
             handlers[given_key].append(item)
-            if item.status == "rejected":
+            # One that never started was rejected along with a step that it needs.
+            if item.status == "rejected" and item.cause != "upstream":
                 dropped.append(TracedFinding(given, "refuted", _lineage(run, item)))
             elif item.status != "passed":
                 dropped.append(TracedFinding(given, "unchecked", _lineage(run, item)))

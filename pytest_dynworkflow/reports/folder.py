@@ -57,9 +57,10 @@ def _run_json(run: Run, totals: Totals, findings: Iterable[object]) -> bytes:
     fields = {name: getattr(run, name) for name in run.__dataclass_fields__ if name != "items"}
     document = {
         "version": FORMAT_VERSION,
-        "verdict": totals.verdict,
-        "complete": totals.complete,
+        "verdict": totals.verdict.word,
+        "complete": totals.verdict.complete,
         **fields,
+        "gaps": totals.verdict.gaps,
         "totals": counts_of(totals.whole),
         "coverage": {name: counts_of(tally) for name, tally in totals.steps.items()},
         "findings": list(findings),
@@ -216,7 +217,7 @@ class RunFolder:
             overview = Overview(self._write_items())
             self.overview = overview
             totals = overview.totals
-            self.event("finish", verdict=totals.verdict, exit_code=run.exit_code)
+            self.event("finish", verdict=totals.verdict.word, exit_code=run.exit_code)
             self._replace("run.json", lambda: [_run_json(overview.run, totals, overview.findings)])
             self._replace("report.md", lambda: [render_markdown(overview)])
             self._replace("report.sarif", lambda: [render_sarif(overview)])

@@ -12,6 +12,7 @@ from pytest_dynworkflow.reports.findings import FATES, reports_findings, trace_f
 from pytest_dynworkflow.reports.patches import UNMASKED
 from pytest_dynworkflow.reports.text import command_line, counted, duration, one_line
 from pytest_dynworkflow.reports.totals import describe_agent, totals_of
+from pytest_dynworkflow.reports.verdict import describe_gap
 
 # No report lists more than this under one note; items.json has them all.
 NOTE_ENTRIES = 200
@@ -84,13 +85,7 @@ class Overview:
     @property
     def headline(self) -> str:
         """The verdict, as in `failed, partial coverage: 21 of 36 items checked`."""
-        whole = self.totals.whole
-        verdict: str = self.totals.verdict
-        if self.run.selection:
-            verdict += " (selection only)"
-        elif verdict in ("passed", "failed") and not self.totals.complete:
-            verdict += ", partial coverage"
-        return f"{verdict}: {whole.checked:,} of {counted(whole.total, 'item')} checked"
+        return self.totals.verdict.headline
 
     @property
     def elapsed(self) -> str:
@@ -121,13 +116,13 @@ class Overview:
         if fates["new"]:
             split = ", ".join(f"{severities[s]:,} {s}" for s in SEVERITIES if severities[s])
             text = f"{counted(fates['new'], noun)} ({split})"
-        elif self.totals.complete and not fates["unreported"]:
+        elif self.totals.verdict.complete and not fates["unreported"]:
             text = f"no {noun}s"
         else:
             text = f"no {noun}s reported"
-        if not self.totals.all_checked:
+        if not self.totals.verdict.all_checked:
             text += " from a partial run"
-        elif not self.totals.complete:
+        elif not self.totals.verdict.complete:
             text += " in this selection"
         for fate, wording in FATES.items():
             if fates[fate]:
@@ -143,7 +138,7 @@ class Overview:
     def resume(self) -> str | None:
         """The command that runs what failed or never finished. None if there is no such item."""
         outcomes = self.totals.whole.outcomes
-        if not outcomes["failed"] and self.totals.verdict != "stopped":
+        if not outcomes["failed"] and self.totals.verdict.word != "stopped":
             return None
         # The user's own command keeps their selection and workers. These would pay again.
         dropped = ("--wf-fresh", "--cache-clear", "--lf", "--last-failed")
@@ -156,6 +151,10 @@ class Overview:
         if run.selection:
             text = f"Selection ({run.selection}): this run does not speak for the whole workflow."
             yield ReportNote(text, warning=True)
+        for ref, commit in run.compared_with.items():
+            yield ReportNote(f"Compared with {ref}, from the merge base {commit[:12]}")
+        for gap in self.totals.verdict.gaps:
+            yield ReportNote(describe_gap(gap), gap.names, warning=True)
         for item in run.items.values():
             if item.missing:
                 text = f"{item.name} is partial: {counted(len(item.missing), 'input')} missing"

@@ -79,8 +79,8 @@ class _PageData:
         docs = {step.name: clip(step.doc, 300) for step in run.steps}
         return {
             "workflow": run.workflow,
-            "verdict": overview.totals.verdict,
-            "complete": overview.totals.complete,
+            "verdict": overview.totals.verdict.word,
+            "complete": overview.totals.verdict.complete,
             "headline": overview.headline,
             "started": run.started,
             "elapsed": overview.elapsed,

@@ -72,7 +72,7 @@ def status_of(run: Run, mask: Mask, totals: Totals | None = None) -> dict[str, A
         "id": run.id,
         "workflow": run.workflow,
         "state": "running" if run.ended is None else "finished",
-        "verdict": totals.verdict,
+        "verdict": totals.verdict.word,
         "exit_code": run.exit_code,
         "started": run.started,
         "updated": now,

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal
 
 from pytest_dynworkflow.model.calls import AgentInfo, Usage
 from pytest_dynworkflow.model.run import ItemRecord, Run
 from pytest_dynworkflow.reports.text import counted, join_present, one_line
+from pytest_dynworkflow.reports.verdict import Verdict, verdict_of, was_checked
 
 # Worst first.
 OUTCOMES = (
@@ -23,10 +23,6 @@ OUTCOMES = (
     "passed",
     "deselected",
 )
-# pytest's codes for an internal error, a usage error and no test selected.
-_BROKEN_EXIT_CODES = (3, 4, 5)
-
-RunVerdict = Literal["running", "stopped", "failed", "partial", "passed"]
 
 
 @dataclass(slots=True)
@@ -113,15 +109,6 @@ def outcome_of(item: ItemRecord) -> str:
     if item.missing and item.status in ("passed", "rejected"):
         return "partial"
     return item.status
-
-
-def was_checked(item: ItemRecord) -> bool:
-    """Return whether the item reached a verdict, good or bad, on all of its input."""
-    if item.missing:
-        return False
-    if item.status == "failed":
-        return item.cause == "gate"
-    return item.status in ("passed", "rejected")
 
 
 @dataclass(slots=True)
@@ -211,15 +198,11 @@ class Tally:
 
 @dataclass(slots=True)
 class Totals:
-    """The tallies of a run, by step and as a whole, and the verdict that follows from them."""
+    """The tallies of a run, by step and as a whole, and the verdict on it."""
 
     steps: dict[str, Tally]
     whole: Tally
-    verdict: RunVerdict
-    all_checked: bool
-    """Every item that the run knew of was checked."""
-    complete: bool
-    """And the run was not narrowed, so it speaks for the whole workflow."""
+    verdict: Verdict
 
 
 def totals_of(run: Run) -> Totals:
@@ -232,23 +215,7 @@ def totals_of(run: Run) -> Totals:
     whole = Tally()
     for tally in steps.values():
         whole.include(tally)
-    verdict = _verdict(run, whole)
-    all_checked = verdict in ("passed", "failed") and whole.checked == whole.total
-    return Totals(steps, whole, verdict, all_checked, all_checked and not run.selection)
-
-
-def _verdict(run: Run, whole: Tally) -> RunVerdict:
-    if run.ended is None:
-        return "running"
-    cut_short = run.stopped or whole.unfinished or whole.outcomes["not run"]
-    # After -x, and downstream of a failure, items are not run, yet the run has failed.
-    if whole.outcomes["failed"] and (run.exit_code == 1 or not cut_short):
-        return "failed"
-    if cut_short or run.exit_code in _BROKEN_EXIT_CODES:
-        return "stopped"
-    if whole.outcomes["partial"]:
-        return "partial"
-    return "passed"
+    return Totals(steps, whole, verdict_of(run))
 
 
 def describe_agent(agent: AgentInfo) -> str:

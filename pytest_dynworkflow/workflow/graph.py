@@ -375,7 +375,7 @@ def _has_next_round(item: ItemNode) -> bool:
     record = item.record
     if record.round is None or record.round >= item.step.rounds or item.ends_loop:
         return False
-    return record.status in ("passed", "rejected", "failed")
+    return record.status in ("passed", "rejected", "failed") and item.blocker is None
 
 
 def _lineage(edits: Iterable[str | None]) -> str:

@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
+    from pytest_dynworkflow.model.run import SourceNotes
     from pytest_dynworkflow.project.project import Project
 
 # -k also matches the names of a function's attributes, so this one holds no likely word.
 STEP_ATTRIBUTE = "__wf__"
+
+
+class FileListing(NamedTuple):
+    """What one call of `files` returned, with the means to repeat it."""
+
+    files: tuple[str, ...]
+    list_again: Callable[[], list[str]]
 
 
 @dataclass
@@ -26,12 +35,17 @@ class RunContext:
     """The files and folders that the run itself writes."""
     params: dict[str, Any] = field(default_factory=dict)
     """The value of each `param` so far."""
-    left_out: dict[str, str] = field(default_factory=dict)
-    """The files that `files` passed over, each with the reason."""
-    changed_only: bool = False
-    """Whether a source was narrowed to changed files, so that an empty one is no mistake."""
+    listings: list[FileListing] = field(default_factory=list)
+    """The calls of `files` in the file that is being imported."""
     in_workflow: bool = False
     """False while an ordinary test imports the file, which no empty source should break."""
+
+    @cached_property
+    def sources(self) -> SourceNotes:
+        """The notes of the file that is being imported, or of the item that is running."""
+        from pytest_dynworkflow.model.run import SourceNotes
+
+        return SourceNotes()
 
     @cached_property
     def project(self) -> Project:

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from typing import Any, TypeVar, overload
 
 from pytest_dynworkflow.model.errors import SetupError
-from pytest_dynworkflow.workflow.run_context import current_run_context
+from pytest_dynworkflow.model.run import SourceNotes
+from pytest_dynworkflow.workflow.run_context import FileListing, current_run_context
 from pytest_dynworkflow.workflow.values import adapter
 
 T = TypeVar("T")
@@ -29,10 +30,11 @@ def files(
 
     With `since`, or `--wf-since` (which wins), only those changed since the merge base with that
     git ref, and with `deleted` also those that the change removes. Matching nothing is a usage
-    error; nothing having changed is not.
+    error; nothing having changed is not. A match that is out of sight, as in a sparse checkout
+    or a missing submodule, makes the run exit 2 unless `exclude` names it.
     """
-    from pytest_dynworkflow.project.changes import changed_files, deleted_files
-    from pytest_dynworkflow.project.files import list_files
+    from pytest_dynworkflow.project.changes import changed_files, deleted_files, merge_base
+    from pytest_dynworkflow.project.files import SourceFiles, list_files
 
     if not all(isinstance(glob, str) for glob in globs):
         raise SetupError(
@@ -42,25 +44,30 @@ def files(
     if isinstance(exclude, str):
         exclude = [exclude]
     ref = context.since or since
-    try:
+
+    def select() -> SourceFiles:
         project = context.project
         gone: set[str] = set()
         if deleted and ref is not None:
             gone = deleted_files(project, ref)
         listing = list_files(project, globs or ["**/*"], os.fspath(root), exclude, gone)
         if ref is None:
-            context.left_out.update(listing.left_out)
-            return list(listing.files)
-        changed = changed_files(project, ref) | gone
+            return listing
+        return listing.only(changed_files(project, ref) | gone)
+
+    try:
+        listing = select()
     except SetupError:
         if context.in_workflow:
             raise
         return []
-    context.changed_only = True
-    for path, reason in listing.left_out.items():
-        if path in changed:
-            context.left_out[path] = reason
-    return [path for path in listing.files if path in changed]
+    notes = SourceNotes(listing.left_out, listing.gaps)
+    if ref is not None:
+        notes.changed_only = True
+        notes.compared_with[ref] = merge_base(context.project, ref)
+    context.sources.include(notes)
+    context.listings.append(FileListing(tuple(listing.files), lambda: select().files))
+    return listing.files
 
 
 @dataclass(frozen=True)
@@ -74,12 +81,13 @@ class FileChanges:
 
 def changes(file: str | os.PathLike[str], since: str = "HEAD") -> FileChanges:
     """Return how a file differs from the merge base with `since`, or `--wf-since` (which wins)."""
-    from pytest_dynworkflow.project.changes import changed_lines, diff_since
+    from pytest_dynworkflow.project.changes import changed_lines, diff_since, merge_base
 
     context = current_run_context()
     ref = context.since or since
     path = os.fspath(file)
     diff = diff_since(context.project, ref, path)
+    context.sources.compared_with[ref] = merge_base(context.project, ref)
     return FileChanges(diff, changed_lines(context.project, ref, path))
 
 

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import FunctionType, ModuleType
+from types import FrameType, FunctionType, ModuleType
 from typing import Any, NoReturn, TypeVar, overload
 
 from pytest_dynworkflow.model.errors import Rejected, SetupError
@@ -19,14 +19,22 @@ from pytest_dynworkflow.workflow.values import to_json
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+# The name under which a module keeps every step that its import made.
+_MADE_STEPS = "__wf_steps__"
 
-def _file_being_imported() -> Path:
-    """Return the file of the innermost module whose top-level code is running."""
+
+def _importing_frame() -> FrameType:
+    """Return the frame of the innermost module whose top-level code is running."""
     frame = sys._getframe()
     while frame.f_back is not None:
         if frame.f_code.co_name == "<module>" and "__file__" in frame.f_globals:
             break
         frame = frame.f_back
+    return frame
+
+
+def _file_being_imported() -> Path:
+    frame = _importing_frame()
     return Path(frame.f_globals.get("__file__", frame.f_code.co_filename))
 
 
@@ -71,6 +79,11 @@ def step_of(candidate: object) -> Step | None:
         return None
     found = vars(candidate).get(STEP_ATTRIBUTE)
     return found if isinstance(found, Step) else None
+
+
+def steps_made_by(module: ModuleType) -> list[Step]:
+    """Return the steps that importing a module made, also those that it has no name for now."""
+    return list(vars(module).get(_MADE_STEPS, ()))
 
 
 def each(**sources: Iterable[object] | Callable[..., Any]) -> Callable[[F], F]:
@@ -186,4 +199,5 @@ def _attach(step: Step, function: F) -> F:
                 f"for its @{step.kind}({argument}=...)"
             )
     setattr(function, STEP_ATTRIBUTE, step)
+    _importing_frame().f_globals.setdefault(_MADE_STEPS, []).append(step)
     return function

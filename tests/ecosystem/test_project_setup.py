@@ -205,7 +205,7 @@ def test_marks_ids_and_subtests(sandbox, mode, monkeypatch):
 def test_a_mark_filter_in_addopts_that_drops_every_step_says_so(sandbox):
     sandbox.workflow(CHAIN)
     result = sandbox.run("-o", "addopts=-m unit")
-    assert result.ret == pytest.ExitCode.NO_TESTS_COLLECTED
+    assert result.ret == 2
     result.stdout.fnmatch_lines(["-m 'unit' in addopts leaves out every step*"])
 
 

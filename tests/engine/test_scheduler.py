@@ -35,7 +35,7 @@ class Scene:
         self.scheduler = Scheduler(
             settings(journal=root / "journal.sqlite", **changes),
             Project(root),
-            [Workflow(run, graph, Selection(), "code", [], Repeater(root, None))],
+            [Workflow(run, graph, Selection(), Selection(), [], "code", [], Repeater(root, None))],
             Mask({}),
             on_call=lambda *arguments: None,
             post=lambda callback: callback(),
@@ -66,7 +66,8 @@ class Scene:
 
     def close(self):
         self.scheduler.close()
-        self.job.finish(0, "")
+        self.job.end("")
+        self.job.finish(0)
 
 
 @pytest.fixture

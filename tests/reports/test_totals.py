@@ -39,7 +39,7 @@ def test_coverage_counts_only_items_that_reached_a_verdict(tmp_path):
         ({}, {}, "passed: 1 of 1 item checked"),
         ({"status": "failed", "cause": "gate"}, {}, "failed: 1 of 1 item checked"),
         ({"status": "failed", "cause": "crash"}, {}, "failed, partial coverage: 0 of"),
-        ({"status": "skipped"}, {}, "passed, partial coverage: 0 of"),
+        ({"status": "skipped"}, {}, "partial: 0 of"),
         ({"status": "running"}, {}, "stopped: 0 of"),
         ({"missing": ["a"]}, {}, "partial: 0 of"),
         ({}, {"selection": "-k a"}, "passed (selection only): 1 of"),

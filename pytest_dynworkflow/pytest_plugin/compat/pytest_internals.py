@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import dataclasses
 import inspect
 import os
@@ -129,27 +130,32 @@ def tear_down_towards(session: pytest.Session, item: pytest.Item | None) -> None
     session._setupstate.teardown_exact(item)
 
 
-class _QuietConfig:
-    """A stand-in for the config that does not tell plugins about deselected items."""
+def parse_options(config: Any, words: list[str]) -> argparse.Namespace:
+    """Return the options that these words set, with the defaults of all others."""
+    options: argparse.Namespace = config._parser.parse_known_args(words)
+    return options
 
-    def __init__(self, config: pytest.Config) -> None:
+
+class _QuietConfig:
+    """A stand-in for the config that has other options, and reports no deselected items."""
+
+    def __init__(self, config: pytest.Config, option: argparse.Namespace) -> None:
         self._config = config
+        self.option = option
         self.hook = types.SimpleNamespace(pytest_deselected=lambda items: None)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._config, name)
 
 
-def keeps_passing_filters(config: pytest.Config) -> Callable[[pytest.Item], bool]:
-    """Return a function that tells whether an item passes -k and -m, and reports nothing."""
+def passing_filters(
+    config: pytest.Config, option: argparse.Namespace, items: Iterable[pytest.Item]
+) -> list[pytest.Item]:
+    """Return the items that pass the -k and -m of these options, and report nothing."""
     marks: Any = config.pluginmanager.get_plugin("mark")
-
-    def passes(item: pytest.Item) -> bool:
-        items = [item]
-        marks.pytest_collection_modifyitems(items=items, config=_QuietConfig(config))
-        return bool(items)
-
-    return passes
+    passing = list(items)
+    marks.pytest_collection_modifyitems(items=passing, config=_QuietConfig(config, option))
+    return passing
 
 
 def stop_filtering_files_by_last_failed(config: pytest.Config) -> None:
