@@ -28,9 +28,11 @@ class _Listener:
         self._project = project
         self._on_write = on_write
         self._seen: set[str] = set()
+        self._pid = os.getpid()
 
     def hear(self, file: object) -> None:
-        if not isinstance(file, str | bytes | os.PathLike):
+        # A step's forked child shares the way to the controller, and must not talk on it.
+        if not isinstance(file, str | bytes | os.PathLike) or os.getpid() != self._pid:
             return
         path = os.path.abspath(os.fsdecode(file))  # noqa: PTH100 (folds `..`)
         prefix = f"{self._project.root}{os.sep}"
