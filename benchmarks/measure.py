@@ -106,7 +106,10 @@ class Repository:
         run(f"git init -q && git add -A && git {identity} commit -qm start", root)
 
     def forget(self):
-        run("rm -rf .pytest_cache .dynamic-workflows/runs *.sqlite* && sync", self.root)
+        run(
+            "rm -rf .pytest_cache .git/dynworkflow .dynamic-workflows/runs *.sqlite* && sync",
+            self.root,
+        )
 
     def first_run(self, command, **options):
         self.forget()

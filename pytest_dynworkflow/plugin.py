@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import types
 from collections.abc import Generator
+from pathlib import Path
 from typing import Any
 
 import pytest
 
 from pytest_dynworkflow import hookspecs
-from pytest_dynworkflow.model.places import LANDINGS
+from pytest_dynworkflow.model.places import RUNS, existing_state_folders
 from pytest_dynworkflow.pytest_plugin import fixtures, options
 from pytest_dynworkflow.pytest_plugin.discovery import named_files, only_typed
 from pytest_dynworkflow.pytest_plugin.fork_safety import note_open_files
 from pytest_dynworkflow.pytest_plugin.project_root import find_project_root
 from pytest_dynworkflow.workflow.run_context import STEP_ATTRIBUTE, RunContext, run_contexts
-
-_DROPPED_ANSWERS = pytest.StashKey[int]()
 
 
 def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginManager) -> None:
@@ -38,7 +37,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
 @pytest.hookimpl(specname="pytest_load_initial_conftests", tryfirst=True)
 def pytest_before_conftests(early_config: pytest.Config) -> None:
     root = find_project_root(early_config)
-    if (root / LANDINGS).exists():
+    if any(any(folder.glob("*.pending")) for folder in existing_state_folders(root, "landings")):
         from pytest_dynworkflow.pytest_plugin.repair import repair_landings
 
         repair_landings(early_config, root)
@@ -48,24 +47,10 @@ def pytest_before_conftests(early_config: pytest.Config) -> None:
 @pytest.hookimpl(wrapper=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
     if config.getoption("cacheclear", False) and not hasattr(config, "workerinput"):
-        _before_cache_clear(config)
-    return (yield)
-
-
-def _before_cache_clear(config: pytest.Config) -> None:
-    journal = options.pytests_cache(config) / options.JOURNAL_IN_CACHE
-    if not journal.exists():
-        return
-    if not only_typed(config, ["--cache-clear"]):
         from pytest_dynworkflow.pytest_plugin import early
 
         early.clear_cache_except_journal(config)
-    elif config.option.wf_plan:
-        raise pytest.UsageError("--wf-plan changes nothing, so it cannot go with --cache-clear")
-    else:
-        from pytest_dynworkflow.journal.store import count_answers
-
-        config.stash[_DROPPED_ANSWERS] = count_answers(journal)
+    return (yield)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -86,7 +71,18 @@ def pytest_configure(config: pytest.Config) -> None:
     elif workerinput is not None and "dynworkflow" in workerinput:
         from pytest_dynworkflow.pytest_plugin.worker_setup import XdistWorker
 
-        config.pluginmanager.register(XdistWorker(config, named), "dynworkflow-worker")
+        config.pluginmanager.register(XdistWorker(config, named, workerinput), "dynworkflow-worker")
+    elif workerinput is None and _is_bare_last_failed(config, named.root):
+        from pytest_dynworkflow.pytest_plugin.continuation import UnnamedWorkflowsPlugin
+
+        config.pluginmanager.register(UnnamedWorkflowsPlugin())
+
+
+def _is_bare_last_failed(config: pytest.Config, root: Path) -> bool:
+    """Return whether this is `pytest --lf` with no path, in a project where workflows have run."""
+    if not config.getoption("lf", False) or set(only_typed(config, config.args)) - {"."}:
+        return False
+    return (root / RUNS).exists() or bool(existing_state_folders(root, "jobs"))
 
 
 def _leave_run_context() -> None:
@@ -98,10 +94,6 @@ def pytest_sessionstart(session: pytest.Session) -> None:
     config = session.config
     if config.option.wf_plan and not named_files(config).candidates:
         raise pytest.UsageError(options.PLAN_NEEDS_WORKFLOW)
-    terminal = config.pluginmanager.get_plugin("terminalreporter")
-    if terminal and (dropped := config.stash.get(_DROPPED_ANSWERS, 0)):
-        answers = "answer" if dropped == 1 else "answers"
-        terminal.write_line(f"--cache-clear dropped {dropped} paid {answers}", yellow=True)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -10,8 +10,9 @@ from typing import Any
 
 import pytest
 
+from pytest_dynworkflow.journal.backup import JournalBackup, backup_of
 from pytest_dynworkflow.model.errors import SetupError
-from pytest_dynworkflow.pytest_plugin import early
+from pytest_dynworkflow.pytest_plugin import early, options
 from pytest_dynworkflow.pytest_plugin.project_root import find_project_root
 from pytest_dynworkflow.reports.status import read_status
 
@@ -79,6 +80,13 @@ def _load_config(words: list[str]) -> pytest.Config:
 def project_root(config: pytest.Config) -> Path:
     """Return the root of the project that a run would work on."""
     return find_project_root(config)
+
+
+def journal_backup(config: pytest.Config) -> JournalBackup | None:
+    """Return the backup of the journal that a run would use, if it has one."""
+    return backup_of(
+        project_root(config), options.journal_path(config), options.cache_folder(config)
+    )
 
 
 def last_run(root: Path, workflow: str | None) -> dict[str, Any]:

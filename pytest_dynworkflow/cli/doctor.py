@@ -99,6 +99,7 @@ def _check_git(config: pytest.Config) -> Iterator[Diagnosis]:
 
 def _check_journal(config: pytest.Config) -> Iterator[Diagnosis]:
     path = options.journal_path(config)
+    backup = context.journal_backup(config)
     elsewhere = "set WF_JOURNAL to a folder"
     if path is None:
         yield Diagnosis(
@@ -106,15 +107,18 @@ def _check_journal(config: pytest.Config) -> Iterator[Diagnosis]:
         )
     elif blocked := _unwritable(path.parent) or _read_only(path):
         yield Diagnosis("FIX", f"answers cannot be kept; make {blocked} writable, or {elsewhere}")
-    elif not path.exists():
+    elif not path.exists() and not (backup and backup.differs()):
         yield Diagnosis("ok", f"journal {path}: none yet")
     else:
-        with closing(Journal.open(path, read_only=True)) as journal:
+        with closing(Journal.open(path, backup=backup, read_only=True)) as journal:
             trouble = " ".join(journal.notices)
         if trouble:
             yield Diagnosis("FIX", f"{trouble} Restore it, or let the next run set it aside.")
         else:
-            yield Diagnosis("ok", f"journal {path}: {counted(count_answers(path), 'answer')}")
+            answers = counted(count_answers(path, backup), "answer")
+            yield Diagnosis("ok", f"journal {path}: {answers}")
+    if backup is not None:
+        yield Diagnosis("ok", f"its backup is kept in {backup.path.parent}")
 
 
 def _check_agents(config: pytest.Config) -> Iterator[Diagnosis]:

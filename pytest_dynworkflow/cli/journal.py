@@ -40,8 +40,12 @@ def prune(arguments: argparse.Namespace) -> int:
     config = context.read_config(arguments)
     path = _journal(config)
     dropped = counted(
-        store.prune(path, unused_days=arguments.days, mask=_secrets(config)), "answer"
+        store.prune(
+            path, context.journal_backup(config), unused_days=arguments.days, mask=_secrets(config)
+        ),
+        "answer",
     )
+    _hide(config, path)
     print(f"Dropped {dropped} from {path}; {store.count_answers(path)} left.")
     return 0
 
@@ -50,20 +54,25 @@ def merge(arguments: argparse.Namespace) -> int:
     """Add the answers of other journals to the project's."""
     config = context.read_config(arguments)
     path = _journal(config)
-    cache = options.cache_folder(config)
     sources = []
     for source in arguments.sources:
         inside = sorted(source.rglob("journal.sqlite"))
         sources += inside or [source]
-    added = counted(store.merge(path, sources, _secrets(config)), "answer")
-    if cache is not None:
-        hide_journal(path, cache)
+    backup = context.journal_backup(config)
+    added = counted(store.merge(path, sources, _secrets(config), backup), "answer")
+    _hide(config, path)
     print(f"Added {added} from {counted(len(sources), 'journal')} to {path}.")
     return 0
 
 
 def _secrets(config: pytest.Config) -> Mask:
     return find_secrets(config, Project(context.project_root(config)))
+
+
+def _hide(config: pytest.Config, path: Path) -> None:
+    cache = options.cache_folder(config)
+    if cache is not None and path.exists():
+        hide_journal(path, cache)
 
 
 def _journal(config: pytest.Config) -> Path:

@@ -21,12 +21,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     """Restore the files, and return 1 if some edit had to stay."""
-    from pytest_dynworkflow.landing.undo import undo
+    from pytest_dynworkflow.engine.job_lock import live_workflows
+    from pytest_dynworkflow.landing.undo import undo, workflow_named
 
     root = context.project_root(context.read_config(arguments))
     runs = read_status(root, arguments.workflow)
-    if runs and runs[0]["state"] == "running":
-        raise SetupError(f"{runs[0]['workflow']} is still running; stop it or let it end first")
     workflow = arguments.workflow
     if workflow:
         path = Path(workflow).resolve()
@@ -34,6 +33,11 @@ def run(arguments: argparse.Namespace) -> int:
             workflow = path.relative_to(root).as_posix()
         elif runs:
             workflow = runs[0]["workflow"]
+        else:
+            workflow = workflow_named(root, workflow)
+    for live in sorted(live_workflows(root)):
+        if workflow in (None, live):
+            raise SetupError(f"{live} is still running; stop it or let it end first")
     result = undo(root, workflow, arguments.run_id)
     restored = counted(len(result.restored), "file")
     lines = [f"Restored {restored} from before {result.workflow} (run {result.run_id})."]

@@ -23,6 +23,12 @@ from pytest_dynworkflow.workflow.ids import item_name
 if TYPE_CHECKING:
     from pytest_dynworkflow.landing.queue import MergeQueue
 
+_ASKED_ON_TOP = (
+    "Edits of an earlier run are in place, but the journal no longer has their answers. Those "
+    "items were asked again on the project as it is, so any new edit went on top of the old one. "
+    "`dynworkflow undo` takes the new ones back."
+)
+
 
 class JobEdits:
     """Stands between a job and its merge queue, which is made only once an item needs it."""
@@ -45,13 +51,16 @@ class JobEdits:
         rewind = []
         if replaces or not task.restarted:
             rewind = self._with_later_items(item)
-        return self._open_queue().bases.base_for(
+        base = self._open_queue().bases.base_for(
             item.name,
             rewind=rewind,
             upstream=item.edited_upstream,
             remote_worker=item.record.worker if task.execution.remote else None,
             for_new_answers=replaces,
         )
+        if task.restarted and task.why_restarted == "new item" and base.generation:
+            self._job.notice(_ASKED_ON_TOP)
+        return base
 
     def submit(self, task: ItemTask, ended: ItemEnded) -> Future[Landing] | None:
         """Keep the item's patch, if it has one, and queue it for landing if the item passed."""

@@ -41,6 +41,10 @@ class Workflow:
     """Its own source files and settings, which never count as changes to the project."""
     repeater: Repeater
 
+    def is_rehearsal(self, settings: Settings) -> bool:
+        """Return whether the fake agent plays a part in this run."""
+        return "fake" in (settings.agent, *(info.preset for info in self.run.agents.values()))
+
 
 class Job:
     """Joins a collected workflow with its part of the journal and with its run folder."""
@@ -57,7 +61,7 @@ class Job:
         self.mask = mask
         self.run.items = self.graph.records
         name = self.run.workflow
-        rehearsal = "fake" in (settings.agent, *(info.preset for info in self.run.agents.values()))
+        rehearsal = workflow.is_rehearsal(settings)
         self.cache = JobCache(
             journal,
             project,

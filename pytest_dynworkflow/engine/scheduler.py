@@ -20,6 +20,7 @@ from pytest_dynworkflow.engine.handler import RequestHandler
 from pytest_dynworkflow.engine.job import Job, Workflow
 from pytest_dynworkflow.engine.settings import Settings
 from pytest_dynworkflow.engine.task import Execution, ItemTask, Task
+from pytest_dynworkflow.journal.backup import backup_of
 from pytest_dynworkflow.journal.store import Journal, JournalFailed
 from pytest_dynworkflow.model.edits import Landing
 from pytest_dynworkflow.model.errors import SetupError, WorkflowError
@@ -59,7 +60,8 @@ class Scheduler:
         clock: Clock,
     ) -> None:
         """`post` has a callback run on the main thread."""
-        self.journal = Journal.open(settings.journal, mask=mask)
+        backup = backup_of(project.root, settings.journal, settings.cache)
+        self.journal = Journal.open(settings.journal, backup=backup, mask=mask)
         if settings.journal is None:
             self.journal.notices.append(
                 "pytest's cache is off, so answers cannot be kept and a rerun pays for all again. "

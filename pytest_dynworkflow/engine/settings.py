@@ -26,3 +26,5 @@ class Settings:
     """0 when items run in the controller's own process."""
     last_failed: bool
     failed_first: bool
+    cache: Path | None = None
+    """The folder of pytest's cache. None when that is off, and `--lf` with it."""

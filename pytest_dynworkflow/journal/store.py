@@ -1,4 +1,4 @@
-"""The journal: a SQLite file that outlives kills, damage and a second run beside this one."""
+"""The journal: a SQLite file that outlives kills, damage and cleaning, and that runs can share."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pytest_dynworkflow.journal import database, migration, upkeep
+from pytest_dynworkflow.journal.backup import JournalBackup, add_rows
 from pytest_dynworkflow.journal.redaction import Redactor
 from pytest_dynworkflow.model.errors import SetupError, WorkflowError
 from pytest_dynworkflow.model.secrets import Mask, secret_variables
@@ -32,8 +33,11 @@ class Journal:
     `read`, `write` and `write_all` seal each blob that holds a secret, and unseal what they can.
     """
 
-    def __init__(self, path: Path | None, read_only: bool, mask: Mask) -> None:
+    def __init__(
+        self, path: Path | None, backup: JournalBackup | None, read_only: bool, mask: Mask
+    ) -> None:
         self.path = path
+        self._backup = backup
         self.read_only = read_only
         self.notices: list[str] = []
         """What the user should be told about the journal. It grows during a run too."""
@@ -48,14 +52,19 @@ class Journal:
 
     @classmethod
     def open(
-        cls, path: Path | None, *, read_only: bool = False, mask: Mask | None = None
+        cls,
+        path: Path | None,
+        *,
+        backup: JournalBackup | None = None,
+        read_only: bool = False,
+        mask: Mask | None = None,
     ) -> Journal:
         """With no path, or one that cannot be written, the journal lives in memory.
 
         `mask` has the secrets to keep out of it, by default those of the environment.
         Raises SetupError for a journal from a newer version, and JournalFailed on a full disk.
         """
-        return cls(path, read_only, mask or Mask(secret_variables(os.environ)))
+        return cls(path, backup, read_only, mask or Mask(secret_variables(os.environ)))
 
     def table(self, name: str) -> KeyValueTable:
         return KeyValueTable(self, name)
@@ -106,13 +115,36 @@ class Journal:
             if self._closed:
                 return
             self._closed = True
-            try:
-                if self._inode is not None and self._connection.total_changes:
-                    self.transact(upkeep.bound)
-            except JournalFailed as error:
-                self.notices.append(str(error))
-            finally:
-                self._resources.close()
+            with self._resources:
+                if self._inode is None or self.path is None:
+                    return
+                try:
+                    if self._connection.total_changes:
+                        self.transact(upkeep.bound)
+                except JournalFailed as error:
+                    self.notices.append(str(error))
+                if self._backup is not None:
+                    self._close_with_backup(self.path, self._backup)
+
+    def _close_with_backup(self, path: Path, backup: JournalBackup) -> None:
+        """Leave the journal and its backup complete, even if one of them was deleted meanwhile."""
+        try:
+            with backup.locked():
+                backup.restore()
+                if _inode_of(path) != self._inode:
+                    deleted = self._connection
+                    self._connection = self._open_file(path, None)
+                    add_rows(self._connection, deleted, source_is_later=True)
+                    deleted.close()
+                if backup.link():
+                    self._resources.close()
+                    backup.link()  # the last run to close has removed the log
+                else:
+                    backup.copy(self._connection)
+                    self._resources.close()
+                    backup.note_copied()
+        except (sqlite3.Error, OSError, SetupError) as error:
+            self.notices.append(f"The journal's backup {backup.path} is incomplete: {error}")
 
     def _failure(self, error: Exception) -> JournalFailed:
         return JournalFailed(
@@ -126,11 +158,12 @@ class Journal:
             return self._own(database.in_memory())
         try:
             if self.read_only and damage is None:
-                return self._resources.enter_context(database.open_for_reading(path))
+                return self._open_to_read(path)
             if not self.read_only:
-                return self._open_file(path, damage)
+                return self._open_to_write(path, damage)
         except (sqlite3.Error, OSError) as error:
             if damage is None and database.is_damage(error):
+                self._resources.close()
                 return self._connect(damage=error)
             # That passes, and a run that went on meanwhile would be paid for again afterwards.
             if database.is_lack_of_space(error) and not self.read_only:
@@ -143,11 +176,38 @@ class Journal:
             self.notices.append(f"The journal {path} cannot be written ({damage}). {_NOT_KEPT}")
         connection = self._own(database.in_memory())
         database.salvage(path, connection, self.redactor)
+        if self._backup is not None and self._backup.differs():
+            database.salvage(self._backup.path, connection, self.redactor)
         return connection
+
+    def _open_to_read(self, path: Path) -> sqlite3.Connection:
+        backup = self._backup
+        if backup is None or not backup.differs():
+            return self._resources.enter_context(database.open_for_reading(path))
+        if not path.exists():
+            return self._resources.enter_context(database.open_for_reading(backup.path))
+        both = self._own(database.in_memory())
+        with database.open_for_reading(path) as source:
+            add_rows(both, source, source_is_later=True)
+        backup.add_to(both, self.redactor)
+        return both
+
+    def _open_to_write(self, path: Path, damage: Exception | None) -> sqlite3.Connection:
+        backup = self._backup
+        if backup is None:
+            return self._open_file(path, damage)
+        with backup.locked():
+            backup.restore()
+            differs = backup.differs()
+            connection = self._open_file(path, damage)
+            if differs:
+                backup.add_to(connection, self.redactor)
+            backup.link()
+            return connection
 
     def _open_file(self, path: Path, damage: Exception | None) -> sqlite3.Connection:
         aside = None
-        # A second run may have met the same damage first, and put a good file in its place.
+        # Another run may have met the same damage first, and put a good file in its place.
         if damage is not None and _inode_of(path) == self._inode:
             aside = database.set_aside(path)
         self._inode = _inode_of(path)
@@ -202,31 +262,42 @@ class KeyValueTable:
         return self._name, self._redactor.redact(EXACT_TEXT.encode(key))
 
 
-def count_answers(path: Path) -> int:
+def count_answers(path: Path, backup: JournalBackup | None = None) -> int:
     """Return how many answers a journal holds, which is 0 if it cannot be read."""
-    with suppress(WorkflowError), closing(Journal.open(path, read_only=True)) as journal:
+    with (
+        suppress(WorkflowError),
+        closing(Journal.open(path, backup=backup, read_only=True)) as journal,
+    ):
         return int(journal.read("SELECT count(*) FROM answers")[0][0])
     return 0
 
 
-def prune(path: Path, *, unused_days: int = 30, mask: Mask | None = None) -> int:
+def prune(
+    path: Path,
+    backup: JournalBackup | None = None,
+    *,
+    unused_days: int = 30,
+    mask: Mask | None = None,
+) -> int:
     """Drop the answers that no run has used for that many days, and say how many. 0 drops all."""
-    if not path.exists():
+    if not path.exists() and not (backup and backup.differs()):
         return 0
-    with closing(_open_on_disk(path, mask)) as journal:
+    with closing(_open_on_disk(path, backup, mask)) as journal:
         first_kept = database.today() - unused_days + 1
         dropped = journal.transact(lambda db: upkeep.drop_used_before(db, first_kept))
         journal.run(lambda connection: migration.purge(connection, journal.redactor))
         return dropped
 
 
-def merge(target: Path, sources: list[Path], mask: Mask | None = None) -> int:
+def merge(
+    target: Path, sources: list[Path], mask: Mask | None = None, backup: JournalBackup | None = None
+) -> int:
     """Add the sources' answers, outcomes and own edits to `target`. Returns how many answers."""
     for source in sources:
         if not source.is_file():
             raise SetupError(f"there is no journal at {source}; check the path")
     others = [source for source in sources if source.resolve() != target.resolve()]
-    with closing(_open_on_disk(target, mask)) as journal:
+    with closing(_open_on_disk(target, backup, mask)) as journal:
         return journal.transact(
             lambda db: sum(_copy_from(source, db, journal.redactor) for source in others)
         )
@@ -240,8 +311,8 @@ def _copy_from(source: Path, target: sqlite3.Connection, redactor: Redactor) -> 
         raise SetupError(f"cannot merge the journal {source}: {error}. None was merged.") from error
 
 
-def _open_on_disk(path: Path, mask: Mask | None) -> Journal:
-    journal = Journal.open(path, mask=mask)
+def _open_on_disk(path: Path, backup: JournalBackup | None, mask: Mask | None) -> Journal:
+    journal = Journal.open(path, backup=backup, mask=mask)
     if journal._inode is None:
         journal.close()
         raise SetupError(journal.notices[-1].removesuffix(_NOT_KEPT).strip())

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import os
+import shutil
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pytest_dynworkflow.landing.encoding import changes_from_json, pack, unpack
 from pytest_dynworkflow.model.digests import digest
-from pytest_dynworkflow.model.places import LANDINGS
-from pytest_dynworkflow.project.outputs import hide_from_git
+from pytest_dynworkflow.model.places import existing_state_folders, state_folder
+from pytest_dynworkflow.project.outputs import make_state_folder
 from pytest_dynworkflow.project.snapshot import Changes
 
 # Undo reaches back this far. The newest run is kept whatever its size.
@@ -62,35 +63,43 @@ class LandingRecord:
 
 
 class LandingRecords:
-    """The folder of records.
+    """A project's records, which are in its state folder.
 
     A record is `*.pending` while its files are being written, and `*.landed` afterwards. It is
     `*.written` if a kill came after the last file, until its workflow's landing log has it.
     """
 
     def __init__(self, root: Path) -> None:
-        self.folder = root / LANDINGS
+        self._root = root
+
+    def move_to_state_folder(self) -> None:
+        """Move the finished records that lie in the project out of the reach of `git clean`."""
+        for path in self._matching("*.landed"):
+            if path.parent != state_folder(self._root, "landings"):
+                folder = make_state_folder(self._root, "landings")
+                shutil.copyfile(path, folder / "moving")
+                (folder / "moving").replace(folder / path.name)
+                path.unlink()
 
     def begin(self, record: LandingRecord) -> Path:
         """Save a record as pending, and return its file."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        hide_from_git(self.folder.parent)
+        folder = make_state_folder(self._root, "landings")
         name = f"{time.time_ns():020}-{_name_part(record.workflow)}-{_name_part(record.run)}"
-        path = self.folder / f"{name}.pending"
+        path = folder / f"{name}.pending"
         record.save(path)
         return path
 
     def pending(self) -> list[Path]:
-        return sorted(self.folder.glob("*.pending"), reverse=True)
+        return self._matching("*.pending")
 
     def written(self, workflow: str) -> list[Path]:
-        return sorted(self.folder.glob(f"*-{_name_part(workflow)}-*.written"))
+        return self._matching(f"*-{_name_part(workflow)}-*.written")[::-1]
 
     def runs(self, workflow: str | None = None, run: str | None = None) -> list[list[Path]]:
         """Return the finished records of each run. Both lists have the newest first."""
         pattern = f"*-{_name_part(workflow)}-{_name_part(run)}.*"
         runs: dict[str, list[Path]] = {}
-        for path in sorted(self.folder.glob(pattern), reverse=True):
+        for path in self._matching(pattern):
             if path.suffix != ".pending":
                 runs.setdefault(path.stem.partition("-")[2], []).append(path)
         return list(runs.values())
@@ -103,6 +112,12 @@ class LandingRecords:
             if number >= MOST_RUNS or (number and size > MOST_BYTES):
                 for path in paths:
                     path.unlink()
+
+    def _matching(self, pattern: str) -> list[Path]:
+        """Return the records whose names match, the newest first."""
+        folders = existing_state_folders(self._root, "landings")
+        found = {path.name: path for folder in folders for path in folder.glob(pattern)}
+        return [found[name] for name in sorted(found, reverse=True)]
 
 
 def _name_part(key: str | None) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from pytest_dynworkflow.landing.encoding import load_contents
 from pytest_dynworkflow.landing.records import LandingRecord, LandingRecords
@@ -50,6 +50,15 @@ def undo(root: Path, workflow: str | None, run_id: str | None = None) -> UndoRes
             return result
         except (OSError, Conflict) as error:
             raise SetupError(f"cannot undo: {error}. Put that right and try again.") from error
+
+
+def workflow_named(root: Path, name: str) -> str:
+    """Return the workflow with edits to undo that has this file name or stem, or else `name`."""
+    for paths in LandingRecords(root).runs():
+        workflow = PurePosixPath(LandingRecord.load(paths[0]).workflow)
+        if name in (workflow.stem, workflow.name):
+            return str(workflow)
+    return name
 
 
 def _find(records: LandingRecords, workflow: str | None, run_id: str | None) -> list[Path]:

@@ -7,6 +7,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from pytest_dynworkflow.model.places import RUNS, StateKind, state_folder
+
 
 def hide_from_git(folder: Path) -> None:
     """Make the folder if need be, with a .gitignore that hides all of it."""
@@ -17,6 +19,15 @@ def hide_from_git(folder: Path) -> None:
     # A full disk may have left the file empty.
     if not ignore.exists() or not ignore.stat().st_size:
         ignore.write_bytes(b"*\n")
+
+
+def make_state_folder(root: Path, kind: StateKind) -> Path:
+    """Make the project's state folder of that kind if need be, and return it."""
+    folder = state_folder(root, kind)
+    folder.mkdir(parents=True, exist_ok=True)
+    if folder.parent == root / RUNS:
+        hide_from_git(folder.parent)
+    return folder
 
 
 def hide_journal(journal: Path, cache: Path) -> None:

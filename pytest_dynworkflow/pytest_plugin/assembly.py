@@ -52,13 +52,15 @@ def assemble(
     settings: Settings,
     roster: Roster,
     survivors: set[str],
+    doubtful_params: set[str],
 ) -> list[Workflow]:
     """Return each collected workflow with its graph, selection and agents. Raises SetupError."""
     named = named_files(config)
     modules = _local_modules(named.root, config.rootpath)
     beside = {path.parent for path in collection.files_with_steps}
     files = {collected.module.path for collected in collection.workflows}
-    _check_params(config, collection, files | {path for path in modules if path.parent in beside})
+    with_params = files | {path for path in modules if path.parent in beside}
+    _check_params(config, collection, with_params, doubtful_params)
     _check_names(collection.workflows)
     own = files | _step_helpers(collection, modules, beside)
     own |= {roster.file, settings.baseline or named.root / options.USUAL_BASELINE}
@@ -104,8 +106,10 @@ def _check_names(workflows: list[CollectedFile]) -> None:
             )
 
 
-def _check_params(config: pytest.Config, collection: CollectionPlugin, files: set[Path]) -> None:
-    given = options.assignments(config.option.wf_set)
+def _check_params(
+    config: pytest.Config, collection: CollectionPlugin, files: set[Path], doubtful: set[str]
+) -> None:
+    given = [name for name in options.assignments(config.option.wf_set) if name not in doubtful]
     if not given:
         return
     # A param() inside a step has not been called yet.
@@ -114,7 +118,10 @@ def _check_params(config: pytest.Config, collection: CollectionPlugin, files: se
     for name in given:
         if name not in known:
             valid = ", ".join(dict.fromkeys(known)) or "none"
-            raise SetupError(f"--wf-set {name}: no such param(); this workflow has: {valid}")
+            problem = f"--wf-set {name}: no such param(); this workflow has: {valid}"
+            if config.getoption("lf", False):
+                problem += ". To drop a setting of the last run, leave out --lf."
+            raise SetupError(problem)
 
 
 def _agents(

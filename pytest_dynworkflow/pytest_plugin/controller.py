@@ -14,6 +14,7 @@ from pytest_dynworkflow.model.run import Gap
 from pytest_dynworkflow.pytest_plugin import options
 from pytest_dynworkflow.pytest_plugin.collection import CollectedFile, CollectionPlugin
 from pytest_dynworkflow.pytest_plugin.compat import pytest_internals
+from pytest_dynworkflow.pytest_plugin.continuation import continue_last_runs
 from pytest_dynworkflow.pytest_plugin.discovery import NamedFiles, only_typed
 from pytest_dynworkflow.pytest_plugin.early import COVERAGE_TURNED_OFF
 from pytest_dynworkflow.pytest_plugin.masking import MaskingPlugin
@@ -33,6 +34,7 @@ class ControllerPlugin:
 
     def __init__(self, config: pytest.Config, named: NamedFiles) -> None:
         self._config = config
+        self._continuation = continue_last_runs(config, named)
         self._collection = CollectionPlugin(config, named)
         self._takeover = XdistTakeover()
         self._notes: list[str] = []
@@ -48,6 +50,7 @@ class ControllerPlugin:
         config.pluginmanager.register(self._collection)
         config.pluginmanager.register(self._takeover)
         config.pluginmanager.register(MaskingPlugin(config, self._collection))
+        config.pluginmanager.register(self._continuation)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)  # around the hook that records warnings
     def pytest_collection(self, session: pytest.Session) -> Generator[None, object, object]:
@@ -125,7 +128,9 @@ class ControllerPlugin:
         if self._collection.files_with_steps and "PYTEST_XDIST_AUTO_NUM_WORKERS" not in os.environ:
             replace_auto_worker_count(config, options.concurrency(config) or _AUTO_WORKERS)
         try:
-            running = WorkflowSession(session, self._collection, items, self._signals)
+            running = WorkflowSession(
+                session, self._collection, items, self._signals, self._continuation
+            )
         except WorkflowError as error:
             raise pytest.UsageError(str(error)) from None
         config.pluginmanager.register(running, "dynworkflow-running")

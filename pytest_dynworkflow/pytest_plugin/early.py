@@ -71,8 +71,12 @@ def _conftest_may_replace_fixture(path: Path) -> bool:
 
 
 def clear_cache_except_journal(config: pytest.Config) -> None:
-    """Do the work of a --cache-clear in addopts, which would make every run pay in full."""
+    """Do the work of --cache-clear but for the journal, which only a workflow's run empties."""
+    if config.option.wf_plan and options.clears_cache(config):
+        raise pytest.UsageError("--wf-plan changes nothing, so it cannot go with --cache-clear")
     cache = options.pytests_cache(config)
+    if not (cache / options.JOURNAL_IN_CACHE).exists():
+        return
     config.option.cacheclear = False
     for folder in (cache / "v", *(cache / "d").iterdir()):
         if folder != cache / options.JOURNAL_IN_CACHE.parent:
@@ -87,7 +91,7 @@ def restart_if_misread(config: pytest.Config, args: list[str]) -> None:
     """
     typed = typed_words(config)
     joined = _join_path_values(typed)
-    from_environment = _environment_words()
+    from_environment = options.environment_words()
     if joined == typed and _join_path_values(from_environment) == from_environment:
         return
     # This first start must load and measure nothing.
@@ -103,16 +107,9 @@ def restart_if_misread(config: pytest.Config, args: list[str]) -> None:
 def environment_read_rightly() -> Iterator[None]:
     """Join our options to their values in PYTEST_ADDOPTS, which is misread in the same way."""
     with pytest.MonkeyPatch.context() as patch:
-        if words := _environment_words():
+        if words := options.environment_words():
             patch.setenv("PYTEST_ADDOPTS", shlex.join(_join_path_values(words)))
         yield
-
-
-def _environment_words() -> list[str]:
-    try:
-        return shlex.split(os.environ.get("PYTEST_ADDOPTS", ""))
-    except ValueError:
-        return []  # pytest says what is wrong with the quotes
 
 
 def _join_path_values(words: list[str]) -> list[str]:

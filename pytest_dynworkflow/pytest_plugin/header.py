@@ -10,6 +10,7 @@ import pytest
 
 from pytest_dynworkflow.engine.job import Job, Workflow
 from pytest_dynworkflow.engine.settings import Settings
+from pytest_dynworkflow.journal.backup import backup_of
 from pytest_dynworkflow.journal.store import Journal
 from pytest_dynworkflow.model.calls import AgentInfo
 from pytest_dynworkflow.model.run import Run
@@ -68,7 +69,8 @@ def show_plan(
     terminal: Any = config.pluginmanager.get_plugin("terminalreporter")
     if terminal is None:
         return
-    journal = Journal.open(settings.journal, read_only=True, mask=mask)
+    backup = backup_of(project.root, settings.journal, settings.cache)
+    journal = Journal.open(settings.journal, backup=backup, mask=mask, read_only=True)
     try:
         for workflow in found:
             job = Job(workflow, settings, project, journal, mask)

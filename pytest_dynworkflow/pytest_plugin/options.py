@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 import os
+import shlex
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -37,7 +38,7 @@ _VALUE_OPTIONS = {
     "journal": ("PATH", "Keep answers in this file or folder (default: in pytest's cache)"),
     "baseline": ("FILE", "Accepted findings (default: .dynamic-workflows/baseline.json)"),
 }
-_ENVIRONMENT_VARIABLES = {"concurrency": "WF_CONCURRENCY", "journal": "WF_JOURNAL"}
+ENVIRONMENT_VARIABLES = {"concurrency": "WF_CONCURRENCY", "journal": "WF_JOURNAL"}
 _INI_TYPES: dict[str, Literal["int", "float"]] = {
     "wf_concurrency": "int",
     "wf_max_calls": "int",
@@ -46,6 +47,7 @@ _INI_TYPES: dict[str, Literal["int", "float"]] = {
 }
 _OUTPUT_OPTIONS = ("xmlpath", "log_file", "basetemp", "htmlpath", "report_log", "json_report_file")
 WITH_VALUE = frozenset(f"--wf-{name}" for name in (*_VALUE_OPTIONS, "set", "since", "shard"))
+JOB_SETTINGS = [f"wf_{name.replace('-', '_')}" for name in (*_VALUE_OPTIONS, "set", "no-apply")]
 
 
 def add_options(parser: pytest.Parser) -> None:
@@ -76,8 +78,7 @@ def read_settings(config: pytest.Config) -> Settings:
     from pytest_dynworkflow.pytest_plugin.misspellings import check_ini
     from pytest_dynworkflow.workers.xdist import worker_count
 
-    names = (*_VALUE_OPTIONS, "set", "no-apply", "fork")
-    check_ini(config, [_setting_name(name) for name in names])
+    check_ini(config, [*JOB_SETTINGS, "wf_fork"])
     max_calls = _number(config, "max-calls", int, least=0)
     if max_calls is None:
         max_calls = _DEFAULT_MAX_CALLS
@@ -85,6 +86,7 @@ def read_settings(config: pytest.Config) -> Settings:
         agent=agent_override(config),
         baseline=_baseline_path(config),
         journal=journal_path(config),
+        cache=cache_folder(config),
         plan=config.option.wf_plan,
         fresh=config.option.wf_fresh,
         apply=not (config.option.wf_no_apply or ini(config, "wf_no_apply")),
@@ -161,6 +163,19 @@ def repeatable(config: pytest.Config) -> list[str]:
     return words
 
 
+def environment_words() -> list[str]:
+    """Return the words of PYTEST_ADDOPTS."""
+    try:
+        return shlex.split(os.environ.get("PYTEST_ADDOPTS", ""))
+    except ValueError:
+        return []  # pytest says what is wrong with the quotes
+
+
+def clears_cache(config: pytest.Config) -> bool:
+    """Return whether --cache-clear was typed. One in addopts would make every run pay in full."""
+    return "--cache-clear" in typed_words(config)
+
+
 def pytests_cache(config: pytest.Config) -> Path:
     """Return the folder of pytest's own cache."""
     return config.rootpath / _cache_dir(config)
@@ -213,8 +228,8 @@ def _option_or_variable(config: pytest.Config, name: str) -> str | None:
     option: str | None = config.getoption(_setting_name(name))
     if option == "":  # as from an unset shell variable, which must not lift a cap
         raise pytest.UsageError(f"--wf-{name} was given an empty value")
-    if option is None and name in _ENVIRONMENT_VARIABLES:
-        return os.environ.get(_ENVIRONMENT_VARIABLES[name]) or None
+    if option is None and name in ENVIRONMENT_VARIABLES:
+        return os.environ.get(ENVIRONMENT_VARIABLES[name]) or None
     return option
 
 

@@ -7,17 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from pytest_dynworkflow.model.places import LANDINGS
+from pytest_dynworkflow.landing.writer import Writer
+from pytest_dynworkflow.model.errors import WorkflowError
+from pytest_dynworkflow.workspace.store import CopyStore
 
 
 def repair_landings(config: pytest.Config, root: Path) -> None:
     """Repair the project. This leaves no thread or open file, so workers can still be forked."""
-    if not any((root / LANDINGS).glob("*.pending")):
-        return
-    from pytest_dynworkflow.landing.writer import Writer
-    from pytest_dynworkflow.model.errors import WorkflowError
-    from pytest_dynworkflow.workspace.store import CopyStore
-
     try:
         with closing(CopyStore(root)) as store, store.tree_lock():
             config.pluginmanager.register(_Notices(Writer(root, store).repair()))

@@ -12,10 +12,14 @@ import pytest
 
 from pytest_dynworkflow.agents.roster import Roster
 from pytest_dynworkflow.engine.clock import Clock
+from pytest_dynworkflow.engine.job_lock import lock_job
 from pytest_dynworkflow.engine.provenance import Provenance
 from pytest_dynworkflow.engine.scheduler import Scheduler
 from pytest_dynworkflow.fixtures.context import Resources
+from pytest_dynworkflow.journal.backup import backup_of
+from pytest_dynworkflow.journal.store import prune
 from pytest_dynworkflow.model.errors import SetupError, WorkflowError
+from pytest_dynworkflow.model.places import existing_state_folders, state_folder
 from pytest_dynworkflow.model.run import CallRecord, ItemRecord, Run
 from pytest_dynworkflow.processes.guard import inside_workflow, stop_guard
 from pytest_dynworkflow.project.outputs import hide_journal
@@ -24,16 +28,19 @@ from pytest_dynworkflow.pytest_plugin import options
 from pytest_dynworkflow.pytest_plugin.assembly import assemble
 from pytest_dynworkflow.pytest_plugin.collection import CollectionPlugin
 from pytest_dynworkflow.pytest_plugin.compat import pytest_internals
+from pytest_dynworkflow.pytest_plugin.continuation import Continuation, describe_run
 from pytest_dynworkflow.pytest_plugin.discovery import typed_options
 from pytest_dynworkflow.pytest_plugin.fork_safety import why_not_fork
 from pytest_dynworkflow.pytest_plugin.header import header_lines, show_plan
 from pytest_dynworkflow.pytest_plugin.items import PLACEHOLDER
+from pytest_dynworkflow.pytest_plugin.last_run import LastRun
 from pytest_dynworkflow.pytest_plugin.loop import LocalChannel, Loop
 from pytest_dynworkflow.pytest_plugin.reporting import Reporter
 from pytest_dynworkflow.pytest_plugin.runtest import ItemRunner
 from pytest_dynworkflow.pytest_plugin.signals import Signals
 from pytest_dynworkflow.pytest_plugin.terminal import TerminalView
 from pytest_dynworkflow.reports.findings import check_baseline
+from pytest_dynworkflow.reports.text import counted
 from pytest_dynworkflow.reports.verdict import verdict_of
 from pytest_dynworkflow.workers.checkout import Checkout
 from pytest_dynworkflow.workers.inbox import Inbox
@@ -52,7 +59,10 @@ class WorkflowSession:
         collection: CollectionPlugin,
         items: list[pytest.Item],
         signals: Signals,
+        continuation: Continuation,
     ) -> None:
+        self._continuation = continuation
+        self._last_runs: list[LastRun] = []
         self._signals = signals
         config = self._config = session.config
         self._collection = collection
@@ -62,7 +72,9 @@ class WorkflowSession:
         if settings.baseline is not None:
             check_baseline(settings.baseline)
         survivors = {item.nodeid for item in items}
-        self._workflows = assemble(config, collection, settings, self._roster, survivors)
+        self._workflows = assemble(
+            config, collection, settings, self._roster, survivors, continuation.doubtful_params
+        )
         self._mask = collection.mask
         ours = [item for collected in collection.workflows for item in collected.items]
         self._ordinary = self._ordinary_tests(items, set(ours))
@@ -82,7 +94,7 @@ class WorkflowSession:
         if self._config.option.collectonly:
             return []
         lines = header_lines(self._config, self._settings, runs, self._why_not_fork)
-        return [self._mask(line) for line in lines]
+        return [self._mask(line) for line in (*self._continuation.header_lines(), *lines)]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
@@ -129,6 +141,7 @@ class WorkflowSession:
                 for item in run.items.values():
                     item.asked_for &= item.status not in ("skipped", "deselected")
         session.exitstatus = self._exit_code(session.exitstatus, runs)
+        self._note_passed(session.exitstatus == pytest.ExitCode.OK)
         for job in scheduler.jobs:
             job.finish(int(session.exitstatus))
             self._config.hook.pytest_dynworkflow_finished(run=job.run, folder=job.folder.path)
@@ -148,7 +161,11 @@ class WorkflowSession:
             stack.callback(inbox.close)
             if launcher is not None:
                 stack.callback(launcher.close)
+            self._lock_jobs()
             self._prepare_cache()
+            stack.callback(self._prepare_cache)  # it may be deleted during the run
+            self._forget_answers_if_asked()
+            self._secure_landing_records()
             scheduler = Scheduler(
                 settings,
                 self._project,
@@ -159,6 +176,7 @@ class WorkflowSession:
                 Clock(),
             )
             stack.callback(scheduler.close)
+            self._remember_options()
             self._warn(scheduler.journal.notices)
             runs = [job.run for job in scheduler.jobs]
             folders = [job.folder for job in scheduler.jobs]
@@ -208,6 +226,54 @@ class WorkflowSession:
 
         launcher = fork_launcher(session, self._collection, self._roster, self._settings.workers)
         return launcher, launcher.inbox
+
+    def _lock_jobs(self) -> None:
+        """Keep other runs of these workflows out until the reports are written."""
+        held = ExitStack()
+        self._config.add_cleanup(held.close)
+        for workflow in self._workflows:
+            lock_job(workflow.run, self._settings, held)
+
+    def _forget_answers_if_asked(self) -> None:
+        cache = self._settings.cache
+        journal = self._settings.journal
+        if not (options.clears_cache(self._config) and cache and journal):
+            return
+        if journal.is_relative_to(cache):
+            backup = backup_of(self._project.root, journal, cache)
+            if dropped := prune(journal, backup, unused_days=0, mask=self._mask):
+                self._warn([f"--cache-clear dropped {counted(dropped, 'paid answer')}"])
+
+    def _remember_options(self) -> None:
+        """Keep what --lf needs to continue this run, even if it is killed."""
+        for workflow in self._workflows:
+            last = describe_run(
+                self._config,
+                self._continuation,
+                workflow.run,
+                self._mask,
+                rehearsal=workflow.is_rehearsal(self._settings),
+                alone=len(self._workflows) == 1,
+            )
+            self._last_runs.append(last)
+            try:
+                last.save(self._project.root)
+            except OSError as error:
+                workflow.run.notices.append(f"--lf will not know this run's options: {error}")
+
+    def _secure_landing_records(self) -> None:
+        root = self._project.root
+        if set(existing_state_folders(root, "landings")) - {state_folder(root, "landings")}:
+            from pytest_dynworkflow.landing.records import LandingRecords
+
+            with suppress(OSError):  # they are also found where they are
+                LandingRecords(root).move_to_state_folder()
+
+    def _note_passed(self, passed: bool) -> None:
+        for last in self._last_runs:
+            last.passed = passed
+            with suppress(OSError):
+                last.save(self._project.root)
 
     def _prepare_cache(self) -> None:
         cache, journal = options.cache_folder(self._config), self._settings.journal

@@ -88,23 +88,37 @@ class RunFolder:
         """The first thing that could not be written."""
         self.overview: Overview | None = None
         """The finished run with its secrets masked. Set by `finish`."""
-        runs = Path(run.root) / RUNS
-        stem = PurePosixPath(run.workflow).stem
-        self.path = runs / stem
+        self.path = Path(run.root) / RUNS / PurePosixPath(run.workflow).stem
+        self._open()
+
+    def _open(self) -> None:
+        run = self._run
         try:
-            self.path, self._lock = history.claim(runs, stem)
+            self.path, self._lock = history.claim(
+                self.path.parent, PurePosixPath(run.workflow).stem
+            )
             history.archive(self.path)
             for name in SUBFOLDERS:
                 (self.path / name).mkdir(parents=True)
             self._usable = True
             # Unbuffered, so that a killed run loses no event and a forked worker repeats none.
             self._events = (self.path / "events.jsonl").open("ab", buffering=0)
-        except (OSError, sqlite3.Error) as error:
+        except OSError as error:
             self._failed(error)
-        header = masked_header(run, mask)
+        header = masked_header(run, self._mask)
         self._replace("run.json", lambda: [_run_json(header, totals_of(run), [])])
         self._write_status()
         self.event("start", id=run.id, workflow=run.workflow, commit=run.commit)
+
+    def _reopen_if_deleted(self) -> None:
+        """Make the folder anew after a `git clean`, so that the run still gets its reports."""
+        if self._usable and not os.path.lexists(self.path):
+            self._close()
+            self._open()
+            self._run.notices.append(
+                "The run folder was deleted during the run, with the files saved until then. "
+                "A rerun replays the answers and saves them again."
+            )
 
     def event(self, kind: str, /, **fields: object) -> None:
         """Append a line to events.jsonl."""
@@ -206,12 +220,14 @@ class RunFolder:
     def heartbeat(self) -> None:
         """Refresh status.json, if it is time to."""
         if self.overview is None and self._refresh.is_due():
+            self._reopen_if_deleted()
             with self._refresh.timing():
                 self._write_status()
 
     def finish(self) -> None:
         """Write every report, and free the folder. `Run.ended` is set here if it is not yet."""
         run = self._run
+        self._reopen_if_deleted()
         run.ended = run.ended or time.time()
         try:
             overview = Overview(self._write_items())

@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 from pytest_dynworkflow.model.edits import LANDED
+from pytest_dynworkflow.project import locks
 from pytest_dynworkflow.project.outputs import hide_from_git
 
 HISTORY = ".history"
@@ -29,44 +30,25 @@ def _history_of(folder: Path) -> Path:
     return folder.parent / HISTORY / folder.name
 
 
-def _connect(folder: Path, timeout: float) -> sqlite3.Connection:
-    # An empty database serves as the lock. SQLite's lock is portable, ends with its process, is
-    # not inherited by forked workers, and also holds between two runs in one process.
-    lock = _lock_file(folder)
-    return sqlite3.connect(lock, timeout=timeout, isolation_level=None, check_same_thread=False)
-
-
 def is_live(folder: Path) -> bool:
     """Return whether a run holds the lock on this folder."""
-    if not _lock_file(folder).is_file():
-        return False
-    try:
-        with contextlib.closing(_connect(folder, timeout=0)) as lock:
-            lock.execute("PRAGMA schema_version")
-    except sqlite3.Error as error:
-        return error.sqlite_errorcode == sqlite3.SQLITE_BUSY
-    return False
+    return locks.is_held(_lock_file(folder))
 
 
 def claim(runs: Path, stem: str) -> tuple[Path, sqlite3.Connection]:
-    """Lock `runs/<stem>`, or `<stem>.2` and so on if it is live. Closing the lock frees it."""
+    """Lock `runs/<stem>`, or `<stem>.2` and so on if it is live. Closing the lock frees it.
+
+    Shards run at once, and so may two workflows with the same stem.
+    """
     (runs / ".locks").mkdir(parents=True, exist_ok=True)
     hide_from_git(runs)
     numbers = itertools.count(2)
     folder = runs / stem
     while True:
-        # The wait outlasts a look by `is_live`.
-        lock = _connect(folder, timeout=0.1)
         try:
-            lock.execute("PRAGMA journal_mode = OFF")
-            lock.execute("BEGIN EXCLUSIVE")
-        except sqlite3.Error as error:
-            lock.close()
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
-                raise
+            return folder, locks.acquire(_lock_file(folder))
+        except locks.LockHeld:
             folder = runs / f"{stem}.{next(numbers)}"
-        else:
-            return folder, lock
 
 
 def _archived_runs(history: Path) -> list[tuple[int, Path]]:

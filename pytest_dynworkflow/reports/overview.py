@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pytest_dynworkflow.model.edits import LANDED
 from pytest_dynworkflow.model.run import SEVERITIES, ItemRecord, Run
 from pytest_dynworkflow.reports.findings import FATES, reports_findings, trace_findings
+from pytest_dynworkflow.reports.next_step import continue_command
 from pytest_dynworkflow.reports.patches import UNMASKED
 from pytest_dynworkflow.reports.text import command_line, counted, duration, one_line
 from pytest_dynworkflow.reports.totals import describe_agent, totals_of
@@ -136,13 +137,8 @@ class Overview:
 
     @property
     def resume(self) -> str | None:
-        """The command that runs what failed or never finished. None if there is no such item."""
-        outcomes = self.totals.whole.outcomes
-        if not outcomes["failed"] and self.totals.verdict.word != "stopped":
-            return None
-        # The user's own command keeps their selection and workers. These would pay again.
-        dropped = ("--wf-fresh", "--cache-clear", "--lf", "--last-failed")
-        return command_line([*(word for word in self.run.command if word not in dropped), "--lf"])
+        """The command that runs what failed or never finished. None if that cannot help."""
+        return continue_command(self.run)
 
     def _coverage_notes(self) -> Iterable[ReportNote]:
         run = self.run

@@ -272,7 +272,7 @@ def test_after_any_history_a_full_run_equals_a_fresh_one(review, seed):
             review.run(*chance.choice(selections))
         broken.unlink()
     outcomes = []
-    for arguments in (("--lf",), (), ("--cache-clear",)):
+    for arguments in (("--lf", "--wf-max-calls=1000"), (), ("--cache-clear",)):
         assert review.run(*arguments).ret == 0
         outcomes.append(review.items()["gate"]["results"])
     assert outcomes[0] == outcomes[1] == outcomes[2]
@@ -306,7 +306,7 @@ def test_lf_finishes_a_fresh_run_that_was_cut_off_and_a_plain_run_does_not(revie
     review.run()
     review.new_calls()
     assert (review.run("--wf-fresh", "--wf-max-calls=2").ret, review.new_calls()) == (2, 2)
-    assert (review.run("--lf").ret, review.new_calls()) == (0, 5)
+    assert (review.run("--lf", "--wf-max-calls=9").ret, review.new_calls()) == (0, 5)
     review.run("--lf").assert_outcomes(passed=1, deselected=7)
     assert (review.run("--wf-fresh", "--wf-max-calls=2").ret, review.new_calls()) == (2, 2)
     for arguments in ((), ("--lf",)):
@@ -360,7 +360,7 @@ def test_lf_asks_afresh_once_for_a_gate_however_often_it_is_cut_off(sandbox):
     sandbox.flag("mended").touch()
     sandbox.run("--lf", "--wf-plan").stdout.fnmatch_lines(["0 answers would replay"])
     assert (sandbox.run("--lf", "--wf-max-calls=1").ret, sandbox.new_calls()) == (2, 1)
-    assert (sandbox.run("--lf").ret, sandbox.new_calls()) == (0, 2)
+    assert (sandbox.run("--lf", "--wf-max-calls=9").ret, sandbox.new_calls()) == (0, 2)
 
 
 def test_an_edit_that_is_asked_again_replaces_its_landing_until_that_is_committed(sandbox):
@@ -429,7 +429,10 @@ def test_lf_with_wf_fresh_asks_afresh_only_for_what_lf_runs(sandbox):
     assert (sandbox.run("--lf", "--wf-fresh").ret, sandbox.new_calls()) == (0, 2)
     assert (sandbox.run("--wf-fresh", "--wf-max-calls=2").ret, sandbox.new_calls()) == (2, 2)
     sandbox.run("--wf-plan")
-    assert (sandbox.run("--lf", "--wf-fresh").ret, sandbox.new_calls()) == (0, 4)
+    assert (sandbox.run("--lf", "--wf-fresh", "--wf-max-calls=9").ret, sandbox.new_calls()) == (
+        0,
+        4,
+    )
 
 
 def test_an_edit_that_is_redone_sees_what_the_user_typed_while_it_was_first_made(sandbox):

@@ -132,20 +132,21 @@ def test_lf_after_sigkill_is_not_green_until_all_is_done(chain):
     chain.flag("go").touch()
     chain.new_calls()
     assert (chain.run("--lf", "--wf-max-calls=0").ret, chain.statuses()["gate"]) == (2, "partial")
-    assert (chain.run("--lf").ret, chain.new_calls()) == (0, 5)
+    assert (chain.run("--lf", "--wf-max-calls=9").ret, chain.new_calls()) == (0, 5)
     assert chain.items()["gate"]["results"] == ALL
 
 
 def test_fake_answers_never_reach_a_real_run(chain):
     assert chain.run("--wf-agent=fake").ret == 0
     chain.run("--wf-plan").stdout.fnmatch_lines(["0 answers would replay", "no estimate for*"])
-    assert (chain.run("--lf").ret, chain.new_calls()) == (0, 8)
+    assert (chain.run("--lf", "--wf-agent=default").ret, chain.new_calls()) == (0, 8)
     assert chain.items()["gate"]["results"] == ALL
 
 
 def test_a_gate_that_a_rehearsal_failed_costs_no_real_answer(sandbox):
     sandbox.workflow('@once\ndef ask(agent): assert agent("a", "say real") == "real"')
-    assert [sandbox.run(*a).ret for a in ((), ("--wf-agent=fake",), ("--lf",))] == [0, 1, 0]
+    runs = ((), ("--wf-agent=fake",), ("--lf",), ("--lf", "--wf-agent=default"))
+    assert [sandbox.run(*arguments).ret for arguments in runs] == [0, 1, 1, 0]
     assert sandbox.new_calls() == 1
 
 
@@ -239,16 +240,6 @@ def test_an_edit_does_not_land_while_its_answer_cannot_be_kept(sandbox, mode):
     assert (result.ret, sandbox.statuses()) == (2, {"edit": "not run"})
     result.stdout.fnmatch_lines(["*disk is full*"])
     assert (sandbox.run().ret, sandbox.read("notes")) == (0, "line\n")
-
-
-def test_two_runs_of_one_workflow_at_once_harm_nothing(chain):
-    chain.flag("slow-0").touch()
-    processes = [chain.start(), chain.start(*FORKED)]
-    wait_for(lambda: sum("slow-0" in prompt for prompt in chain.prompts()) == 2)
-    chain.flag("go").touch()
-    assert [process.wait(60) for process in processes] == [0, 0]
-    chain.new_calls()
-    assert (chain.run().ret, chain.new_calls(), chain.items()["gate"]["results"]) == (0, 0, ALL)
 
 
 def test_no_secret_is_stored_and_answers_that_hold_one_replay(sandbox, monkeypatch):

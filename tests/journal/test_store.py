@@ -224,22 +224,3 @@ def test_shards_merge(root, tmp_path):
         write(root, {"flow.py": "text" * 100})
         with pytest.raises(SetupError, match=message):
             merge(root / JOURNAL, [root / bad])
-
-
-def test_an_outcome_that_another_run_wrote_meanwhile_does_not_outlive_this_runs(tmp_path):
-    failed = ItemSummary("failed", True, None, 1.0, [])
-
-    def end_elsewhere(item, kept):
-        with run(tmp_path) as other:
-            keep(other, item, kept)
-
-    end_elsewhere("fails again", failed)
-    with run(tmp_path) as cache:
-        cache.summaries()
-        end_elsewhere("fails again", PASSED)
-        end_elsewhere("never ends", PASSED)
-        keep(cache, "fails again", failed)
-        ask(cache, "never ends")
-    with run(tmp_path) as cache:
-        statuses = {item: kept.status for item, kept in cache.summaries().items()}
-    assert statuses == {"fails again": "failed", "never ends": "running"}

@@ -37,7 +37,8 @@ def test_an_edit_lands_exactly_stages_nothing_and_can_be_undone(root, new_run):
     assert run.land(("x", base, copy.edit(), Verification())) == ["applied"]
 
     assert contents(root) == contents(copy.path)
-    assert contents(root / ".git") == repository
+    in_git = contents(root / ".git")
+    assert {p: in_git[p] for p in in_git if not p.startswith("dynworkflow/")} == repository
     assert b".dynamic-workflows" not in git(root, "status", "--porcelain")
     assert undo(root, WORKFLOW).restored == copy.edit().files
     assert contents(root) == before
