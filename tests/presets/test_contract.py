@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from pytest_dynworkflow.model.calls import UNTRACED, Search, Trace
+from pytest_dynworkflow.model.calls import Search, Trace
 from pytest_dynworkflow.processes.cancel import Cancel
 from tests.presets.support import every_mode, running, wait_until
 from tests.support.cli_homes import answer, edit, read, search, shell, write
@@ -24,8 +24,7 @@ def test_a_prompt_is_only_text_and_both_ways_arrive_whole(real):
 
     reply = real.ask(prompt, read=False)
 
-    # gemini sends the model a list of the project's files, whatever the call.
-    assert (reply.failure, reply.trace) == (None, UNTRACED if real.cli == "gemini" else Trace())
+    assert (reply.failure, reply.trace) == (None, Trace())
     assert (len(reply.text), hash(reply.text)) == (len(long_answer), hash(long_answer))
     [request] = real.server.requests
     assert "/help is a route" in request.text
@@ -55,8 +54,9 @@ def test_reads_are_traced_and_a_schema_answer_comes_back(real):
     assert json.loads(reply.text) == [3, 4]
     assert "INSIDE_A" in real.server.requests[-1].text
     assert reply.trace.files == ["src/a.py", "src/gone.py"]
-    searched = Search() if cli == "gemini" else Search("docs")
-    assert set(reply.trace.searches) - {Search("src/gone.py")} == {searched}
+    assert reply.trace.searches == []
+    listed = [[Search()]] if cli == "gemini" else []
+    assert [probe.scopes for probe in reply.trace.probes] == [*listed, [Search("docs")]]
     assert reply.usage.input_tokens == 4 * 140
     assert real.spec.model.removeprefix("mock/") in reply.model
     assert any("src/a.py" in line for line in real.activity)

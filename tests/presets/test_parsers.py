@@ -100,7 +100,7 @@ def test_claude_subscription_limit_has_its_reset_time():
     assert failure.retry_after > 10**10
 
 
-def test_codex_exec_reads_match_in_any_folder_and_survive_its_own_retry():
+def test_codex_exec_survives_its_own_retry_and_a_command_in_an_unknown_folder_is_in_doubt():
     command = {"id": "1", "type": "command_execution", "command": "bash -lc 'cat src/a.py'"}
     stdout = lines(
         {"type": "error", "message": "Reconnecting... 1/5 (unexpected status 529)"},
@@ -108,8 +108,7 @@ def test_codex_exec_reads_match_in_any_folder_and_survive_its_own_retry():
     )
     reply = codex.parse_output(stdout + RECORDED["codex"]["success-text"]["stdout"], "", 0, "/p")
     assert (reply.failure, reply.text) == (None, "hello")
-    assert reply.trace.files == ["src/a.py"]
-    assert Search("", "src/a.py") in reply.trace.searches
+    assert reply.trace.searches == [Search()]
 
 
 def test_a_flood_through_a_file_is_ended(runner, tmp_path):

@@ -1,10 +1,10 @@
-import shlex
+"""What a call depends on where its searches and commands cannot be done again."""
 
 import pytest
 
-from pytest_dynworkflow.agents.cli.shell_reads import trace_command
 from pytest_dynworkflow.agents.cli.tracing import Tracer
 from pytest_dynworkflow.model.calls import UNTRACED, Search, Trace
+from tests.presets.support import trace_command
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def tracer(tmp_path):
     ],
 )
 def test_plain_commands_are_narrowed(tracer, script, trace):
-    trace_command(tracer, shlex.join(["/bin/bash", "-lc", script]), tracer.cwd)
+    trace_command(tracer, script)
     assert tracer.trace() == trace
 
 
@@ -42,7 +42,7 @@ def test_plain_commands_are_narrowed(tracer, script, trace):
     ],
 )
 def test_any_other_command_depends_on_the_whole_project(tracer, script):
-    trace_command(tracer, shlex.join(["bash", "-lc", script]), tracer.cwd)
+    trace_command(tracer, script)
     assert tracer.trace().searches == UNTRACED.searches
 
 

@@ -137,6 +137,12 @@ def shell(cli: str, command: str) -> Json:
     return {"tool": tool, "input": {"command": command, **described}}
 
 
+def js(command: str, **options: str) -> Json:
+    """Run a command as most of codex's models do: inside their one JavaScript tool."""
+    arguments = json.dumps({"cmd": command, **options})
+    return {"tool": "exec", "input": f"text((await tools.exec_command({arguments})).output)"}
+
+
 def _patch(body: str) -> Json:
     return {"tool": "apply_patch", "input": f"*** Begin Patch\n{body}*** End Patch"}
 

@@ -20,6 +20,7 @@ from pytest_dynworkflow.agents.cli.failures import refuses_schema
 from pytest_dynworkflow.agents.cli.spool import Spool
 from pytest_dynworkflow.agents.cli.transcript import MALFORMED, Transcript
 from pytest_dynworkflow.agents.preset import OnActivity, Traits
+from pytest_dynworkflow.agents.probes.recorder import ProbeRecorder
 from pytest_dynworkflow.agents.schema_forms import JsonSchema, NativeForm, with_schema
 from pytest_dynworkflow.agents.warm.channel import WaitEnded
 from pytest_dynworkflow.agents.warm.mode import WarmMode, WarmModeUnavailable
@@ -82,6 +83,8 @@ class CliPreset(ABC):
 
         def attempt(prompt: str, form: NativeForm | None) -> Reply:
             transcript = self.transcript(os.path.normpath(request.root), cwd, on_activity)
+            if "RIPGREP_CONFIG_PATH" not in env:  # that file may change what a search means
+                transcript.tracer.recorder = ProbeRecorder(request)
             call = CliCall(request, binary, cwd, env, prompt, form, cancel, transcript)
             return self._serve(call)
 

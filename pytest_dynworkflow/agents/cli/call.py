@@ -55,7 +55,7 @@ class CliCall:
 
     def folders(self) -> tuple[str, ...]:
         """Return the working folder and all above it, by their given and their real names."""
-        return _folders(self.cwd)
+        return folders_around(self.cwd)
 
     def project_files(self, *names: str) -> list[Path]:
         """Return those of `names` that a CLI finds on its way up to the top of the repository."""
@@ -87,7 +87,8 @@ def _below_home(home: str | None, path: str) -> Path:
 
 
 @lru_cache(maxsize=1024)
-def _folders(cwd: str) -> tuple[str, ...]:
+def folders_around(cwd: str) -> tuple[str, ...]:
+    """Return a folder and all above it, by their given and their real names."""
     starts = [Path(cwd), Path(cwd).resolve()]
     return tuple({str(folder): None for start in starts for folder in (start, *start.parents)})
 

@@ -6,10 +6,10 @@ import dataclasses
 import re
 from typing import Any
 
+from pytest_dynworkflow.agents.cli.codex_commands import CodexCommands, without_tool_log
 from pytest_dynworkflow.agents.cli.failures import classify, seconds_in
-from pytest_dynworkflow.agents.cli.shell_reads import trace_command
 from pytest_dynworkflow.agents.cli.transcript import CliEvent, Transcript
-from pytest_dynworkflow.model.calls import Cause, Failure, Usage
+from pytest_dynworkflow.model.calls import Cause, Failure, Reply, Usage
 
 LOG_FILTER = "error,codex_sandboxing::violation=warn,codex_core::responses_retry=warn"
 """RUST_LOG for two facts that no event holds: a blocked command, and a provider's retry-after."""
@@ -25,6 +25,7 @@ _NO_SANDBOX = re.compile(r"(?:\A|code [1-9]\d*\n.*\nOutput:\n)((?:bwrap|sandbox-
 _ITEMS_WITHOUT_READS = frozenset(
     {"usermessage", "reasoning", "plan", "todolist", "error", "websearch", "contextcompaction"}
 )
+_CALLS_WITHOUT_READS = ("update_plan", "write_stdin", "wait")
 _CAUSES: dict[str, Cause] = {
     "contextWindowExceeded": "too long",
     "usageLimitExceeded": "quota",
@@ -44,7 +45,10 @@ class CodexTranscript(Transcript):
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
+        self.commands = CodexCommands(self.tracer)
         self.ran_commands = False
+        self.ran_scripts = False
+        """It used `exec`, the JavaScript tool in which most of its models run commands."""
         self.was_blocked = False
         self.rate_limit: Failure | None = None
         """A rate limit that codex is waiting out. Only its log says for how long."""
@@ -77,14 +81,22 @@ class CodexTranscript(Transcript):
                 self._completed(body)
 
     def read_log(self, line: str) -> None:
+        if self.commands.read_log(line):
+            return
         if blocked := _BLOCKED_LOG.search(line):
             self.deny(line, blocked[1] or blocked[2])
             self.was_blocked |= bool(blocked[1])
-        if blocked or "tools::router: error=" in line:
+        if tells_of_lost_command(line):
             self.tracer.whole_project()
         if delay := _RETRY_DELAY.search(line):
             self._retry_after = seconds_in(delay[1])
             self._stop_when_the_wait_is_known()
+
+    def reply(
+        self, stdout: str, stderr: str, exit_code: int | None, ended: Failure | None = None
+    ) -> Reply:
+        self.commands.trace()
+        return super().reply(stdout, without_tool_log(stderr), exit_code, ended)
 
     def _stop_when_the_wait_is_known(self) -> None:
         if self.rate_limit and self._retry_after and not self.finished:
@@ -103,7 +115,6 @@ class CodexTranscript(Transcript):
             self.text = ""
             self.ran_commands = True
             self.announce(key, "shell", item["command"])
-            trace_command(self.tracer, item["command"], item.get("cwd"))
         elif kind == "filechange" and is_new:
             self.text = ""
             for change in item["changes"]:
@@ -111,6 +122,8 @@ class CodexTranscript(Transcript):
                 self.tracer.read(change["path"])
         elif kind not in _ITEMS_WITHOUT_READS and is_new:
             self.tool_used(key, item["type"], item)
+        if kind == "commandexecution":
+            self.commands.read_item(item)
         if item.get("status") == "declined":
             self.deny(key)
         elif item.get("status") == "failed":
@@ -129,6 +142,8 @@ class CodexTranscript(Transcript):
 
     def _raw(self, item: CliEvent) -> None:
         if item["type"] in ("function_call", "custom_tool_call"):
+            if item["name"] == "exec":
+                self.ran_scripts = True
             self._raw_calls[item["call_id"]] = item
         elif item["type"] in ("function_call_output", "custom_tool_call_output"):
             output = str(item["output"])
@@ -154,12 +169,21 @@ class CodexTranscript(Transcript):
             self.failure = _failure(turn.get("error") or {"message": f"turn {turn['status']}"})
         # A command that the sandbox blocks gets no item, though it may have read files first.
         for key, call in self._raw_calls.items():
-            if key not in self._items and call["name"] not in ("update_plan", "write_stdin"):
+            if call["name"] == "exec":
+                self.commands.expect(call.get("input", "").count("exec_command"))
+            elif key in self._items and call["name"] == "exec_command":
+                self.commands.expect(1)
+            elif key not in self._items and call["name"] not in _CALLS_WITHOUT_READS:
                 self.tracer.whole_project()
                 if _BLOCKED_OUTPUT.search(self._raw_outputs.get(key, "")):
                     asked = call.get("arguments") or call.get("input", "")
                     self.deny(key, " ".join([call["name"], *asked.split()]))
         self.finished = True
+
+
+def tells_of_lost_command(log: str) -> bool:
+    """Return whether the log tells of a command that gets no item, yet may have read files."""
+    return "recorded sandbox violation" in log or "tools::router: error=" in log
 
 
 def _failure(error: CliEvent, otherwise: Cause = "crash") -> Failure:

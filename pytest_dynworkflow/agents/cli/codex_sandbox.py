@@ -12,7 +12,7 @@ from pytest_dynworkflow.agents.cli.call import CliCall, repository_root
 from pytest_dynworkflow.agents.cli.transcript import CliEvent
 from pytest_dynworkflow.project.git import GitFailed, run_git
 
-_PROFILE = "dynworkflow"
+PROFILE = "dynworkflow"
 
 
 def sandbox_settings(call: CliCall) -> CliEvent:
@@ -34,11 +34,16 @@ def sandbox_settings(call: CliCall) -> CliEvent:
     if sys.platform != "win32":
         project = request.agent.project or request.root
         settings["allow_login_shell"] = False
-        settings["default_permissions"] = _PROFILE
-        settings[f"permissions.{_PROFILE}"] = _profile(
+        settings["default_permissions"] = PROFILE
+        settings[f"permissions.{PROFILE}"] = _profile(
             call.home, call.binary, project, request.root, request.write
         )
     return settings
+
+
+def read_only_settings(home: Path, binary: str, root: str) -> CliEvent:
+    """Return the settings that define PROFILE as that of a read-only call without a shell."""
+    return {f"permissions.{PROFILE}": _profile(home, binary, root, root, False)}
 
 
 @lru_cache(maxsize=1024)

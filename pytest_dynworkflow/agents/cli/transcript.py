@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NamedTuple
 
 from pytest_dynworkflow.agents.cli.failures import MESSAGE_LIMIT, classify
-from pytest_dynworkflow.agents.cli.tracing import Tracer
+from pytest_dynworkflow.agents.cli.tracing import TracedSearch, Tracer
 from pytest_dynworkflow.agents.preset import OnActivity
+from pytest_dynworkflow.agents.probes.queries import FileQuery
 from pytest_dynworkflow.model.calls import UNTRACED, Failure, Reply, Usage
 from pytest_dynworkflow.model.text import READABLE
 
@@ -44,13 +46,23 @@ def text_of(content: str | list[CliEvent]) -> str:
     return "".join(part["text"] for part in content if part.get("type") == "text")
 
 
+class SearchTool(NamedTuple):
+    """How to read the arguments of a tool that searches or lists."""
+
+    folder: str
+    """The argument that names the folder."""
+    glob: str | None
+    """The argument that holds the name pattern."""
+    query: Callable[[CliEvent], FileQuery]
+    """Reads the other arguments. It may raise any of MALFORMED."""
+
+
 class Transcript(ABC):
     """What is known about one call so far. A subclass reads one CLI's events."""
 
     file_tools: ClassVar[Mapping[str, str]] = {}
     """Tools that open one file, with the argument that names it."""
-    search_tools: ClassVar[Mapping[str, tuple[str, str | None]]] = {}
-    """Tools that search or list, with the arguments for the folder and for the name pattern."""
+    search_tools: ClassVar[Mapping[str, SearchTool]] = {}
     tools_without_reads: ClassVar[frozenset[str]] = frozenset()
     """Tools that see nothing of the project."""
 
@@ -66,6 +78,8 @@ class Transcript(ABC):
         self.usage = Usage()
         self.model: str | None = None
         self.tracer = Tracer(root, cwd)
+        self.searches: dict[str, TracedSearch] = {}
+        """By the key of the tool use."""
         self.reports_tools = True
         self._on_activity = on_activity
         self._actions: dict[str, str] = {}
@@ -129,8 +143,12 @@ class Transcript(ABC):
         if tool in self.file_tools:
             self.tracer.read(arguments.get(self.file_tools[tool]))
         elif tool in self.search_tools:
-            folder, glob = self.search_tools[tool]
-            self.tracer.search(arguments.get(folder), arguments.get(glob))
+            folder, glob, read_query = self.search_tools[tool]
+            query = None
+            with contextlib.suppress(*MALFORMED):
+                query = read_query(arguments)
+            place = arguments.get(folder)
+            self.searches[key] = self.tracer.search(place, arguments.get(glob), query)
         elif tool not in self.tools_without_reads:
             self.tracer.whole_project()
 
@@ -171,6 +189,8 @@ class Transcript(ABC):
         text = ""
         if failure is None:
             text = self.text
+        else:
+            self.tracer.recorder = None  # no answer is kept, so no result is needed
         trace = UNTRACED
         if self.reports_tools:
             trace = self.tracer.trace()

@@ -12,8 +12,15 @@ from typing import Any, ClassVar
 from pytest_dynworkflow.agents.cli.base import CliPreset
 from pytest_dynworkflow.agents.cli.call import CliCall, LaunchSpec, escape_slash, option
 from pytest_dynworkflow.agents.cli.failures import classify
-from pytest_dynworkflow.agents.cli.transcript import MALFORMED, CliEvent, Transcript, text_of
+from pytest_dynworkflow.agents.cli.transcript import (
+    MALFORMED,
+    CliEvent,
+    SearchTool,
+    Transcript,
+    text_of,
+)
 from pytest_dynworkflow.agents.preset import Traits
+from pytest_dynworkflow.agents.probes import tool_queries
 from pytest_dynworkflow.agents.schema_forms import JsonSchema, NativeForm, tool_form
 from pytest_dynworkflow.agents.warm.channel import RequestRefused, WarmChannel
 from pytest_dynworkflow.agents.warm.mode import WarmMode
@@ -33,7 +40,10 @@ class ClaudeTranscript(Transcript):
     """Reads the events of `claude -p`, in either of its JSON formats."""
 
     file_tools: ClassVar = {"Read": "file_path", "Edit": "file_path", "Write": "file_path"}
-    search_tools: ClassVar = {"Grep": ("path", "glob"), "Glob": ("path", "pattern")}
+    search_tools: ClassVar = {
+        "Grep": SearchTool("path", "glob", tool_queries.claude_grep),
+        "Glob": SearchTool("path", "pattern", tool_queries.glob_of_all_files),
+    }
     tools_without_reads = frozenset({"StructuredOutput", "WebFetch", "WebSearch"})
 
     def __init__(self, *args: Any) -> None:
@@ -55,6 +65,7 @@ class ClaudeTranscript(Transcript):
                 self._assistant(event["message"])
             case {"type": "user", "message": {"content": list(parts)}}:
                 self._user(parts)
+                self._search_output(parts, event.get("tool_use_result"))
             case _ if event.get("type", "result") == "result":
                 self._result(event)
 
@@ -92,6 +103,15 @@ class ClaudeTranscript(Transcript):
                 self.deny(part["tool_use_id"])
             elif part.get("text", "").startswith("Output token limit hit"):
                 self.cut_off = True
+
+    def _search_output(self, parts: list[CliEvent], result: Any) -> None:
+        """Keep what Grep found, if it is whole. That spares a search of our own."""
+        match parts, result:
+            case _, {"appliedLimit": _} | {"appliedOffset": _}:
+                pass
+            case [{"tool_use_id": key}], {"mode": str(), "filenames": list(names)} as found:
+                if key in self.searches:
+                    self.searches[key].output = "\n".join([*names, found.get("content", "")])
 
     def _add_message_usage(self, usage: CliEvent, cost: float | None = None) -> None:
         cached = usage.get("cache_read_input_tokens") or 0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import tomllib
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -11,16 +12,25 @@ from functools import lru_cache
 from pathlib import Path
 
 from pytest_dynworkflow.agents.cli.base import CliPreset
-from pytest_dynworkflow.agents.cli.call import CliCall, LaunchSpec, option
-from pytest_dynworkflow.agents.cli.codex_events import LOG_FILTER, CodexTranscript
-from pytest_dynworkflow.agents.cli.codex_sandbox import sandbox_settings
+from pytest_dynworkflow.agents.cli.call import CliCall, LaunchSpec, folders_around, option
+from pytest_dynworkflow.agents.cli.codex_commands import TOOL_LOG_FILTER
+from pytest_dynworkflow.agents.cli.codex_events import (
+    LOG_FILTER,
+    CodexTranscript,
+    tells_of_lost_command,
+)
+from pytest_dynworkflow.agents.cli.codex_sandbox import (
+    PROFILE,
+    read_only_settings,
+    sandbox_settings,
+)
 from pytest_dynworkflow.agents.cli.failures import classify
 from pytest_dynworkflow.agents.cli.transcript import CliEvent
 from pytest_dynworkflow.agents.preset import Traits
 from pytest_dynworkflow.agents.schema_forms import JsonSchema, NativeForm, strict_form
 from pytest_dynworkflow.agents.warm.channel import RequestRefused, WarmChannel
 from pytest_dynworkflow.agents.warm.mode import WarmMode, WarmModeUnavailable, rpc_topic
-from pytest_dynworkflow.model.calls import Reply
+from pytest_dynworkflow.model.calls import AgentSpec, Reply
 from pytest_dynworkflow.model.text import READABLE
 from pytest_dynworkflow.processes.run import run_process
 
@@ -92,6 +102,8 @@ class CodexServer(WarmMode):
         if call.form is not None:
             schema = call.form.schema
         transcript.model = started.get("model")
+        transcript.commands.are_confined = _confines_commands(call)
+        lines_logged = channel.process.lines_logged
         channel.listen(thread)
         try:
             turn = channel.ask(
@@ -105,6 +117,11 @@ class CodexServer(WarmMode):
                 if transcript.rate_limit:
                     transcript.abandon(transcript.rate_limit)
                     transcript.read_log(channel.process.log_line(f"turn_id={turn}", _LOG_SECONDS))
+            if transcript.ran_scripts:
+                # The log does not say whose command it was, so every call under way is in doubt.
+                log = channel.process.log_since(lines_logged)
+                if log is None or tells_of_lost_command(log):
+                    transcript.tracer.whole_project()
         except RequestRefused as refusal:
             transcript.abandon(classify(str(refusal)))
             channel.clean = True
@@ -156,7 +173,10 @@ class Codex(CliPreset):
         schema = None
         if call.form is not None:
             schema = self.file_with(call.form.text, ".json")
-        call.transcript.model = spec.model or _configured_model(call)
+        transcript = call.transcript
+        assert isinstance(transcript, CodexTranscript)
+        transcript.model = spec.model or _configured_model(call)
+        transcript.commands.are_confined = _confines_commands(call)
         arguments = [
             *("exec", "--json", "--skip-git-repo-check", "--ephemeral", "--ignore-rules"),
             *_common_options(_home(call)),
@@ -165,7 +185,8 @@ class Codex(CliPreset):
             *option("--output-schema", schema),
             *spec.args,
         ]
-        return LaunchSpec(arguments, call.prompt, _env(call))
+        env = _env(call) | {"RUST_LOG": f"{LOG_FILTER},{TOOL_LOG_FILTER}"}
+        return LaunchSpec(arguments, call.prompt, env)
 
     def after_exit(self, call: CliCall) -> None:
         """Probe the sandbox: `codex exec` reports a broken one as it does a blocked command."""
@@ -191,6 +212,25 @@ class Codex(CliPreset):
         return CodexServer(arguments, str(self.scratch()), call.env | _env(call))
 
 
+def sandbox_prefix(agent: AgentSpec, env: dict[str, str], root: str, cwd: str) -> list[str]:
+    """Return what to put before a command so that it can do no more than read the project."""
+    binary = agent.binary or "codex"
+    home = Path(env.get("HOME") or Path.home())
+    settings = read_only_settings(home, binary, root) | _distrust(folders_around(cwd))
+    return [binary, "sandbox", *_as_options(settings), "-P", PROFILE, "-C", cwd, "--"]
+
+
+def _distrust(folders: tuple[str, ...]) -> CliEvent:
+    return {"projects": {folder: {"trust_level": "untrusted"} for folder in folders}}
+
+
+def _confines_commands(call: CliCall) -> bool:
+    """Return whether the call's commands can neither write nor reach the network."""
+    may_lift = re.search("sandbox|permission|danger|yolo|auto", " ".join(call.request.agent.args))
+    uses_short_option = any(word.startswith(("-s", "-p")) for word in call.request.agent.args)
+    return not (call.request.write or may_lift or uses_short_option)
+
+
 def _home(call: CliCall) -> Path:
     return call.cli_home("CODEX_HOME", ".codex")
 
@@ -210,7 +250,7 @@ def _call_settings(call: CliCall) -> CliEvent:
     request = call.request
     settings: CliEvent = {
         **sandbox_settings(call),
-        "projects": {folder: {"trust_level": "untrusted"} for folder in call.folders()},
+        **_distrust(call.folders()),
         "web_search": "disabled",
         "features.shell_tool": request.read or request.write or request.shell,
     }

@@ -7,9 +7,11 @@ import dataclasses
 import errno
 import functools
 import json
+import os
 import re
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import ClassVar
 
@@ -21,10 +23,11 @@ from pytest_dynworkflow.agents.command_line import (
     placeholders,
     prepare,
 )
+from pytest_dynworkflow.agents.command_scripts import scripts_of
 from pytest_dynworkflow.agents.extraction import InvalidAnswer, find_json
 from pytest_dynworkflow.agents.preset import OnActivity, Traits
 from pytest_dynworkflow.agents.schema_forms import tool_form, with_schema
-from pytest_dynworkflow.model.calls import UNTRACED, Cause, Failure, Reply, Request
+from pytest_dynworkflow.model.calls import UNTRACED, Cause, Failure, Reply, Request, Trace
 from pytest_dynworkflow.model.text import READABLE
 from pytest_dynworkflow.processes.cancel import Cancel
 from pytest_dynworkflow.processes.run import OUTPUT_LIMIT, Finished, run_process
@@ -51,6 +54,9 @@ class CommandPreset:
     """Runs the entry's own command, once for each attempt."""
 
     traits: ClassVar[Traits] = Traits(name="command")
+
+    def __init__(self) -> None:
+        self._traces: dict[str, Trace] = {}
 
     def run(
         self, request: Request, env: dict[str, str], cancel: Cancel, on_activity: OnActivity
@@ -81,6 +87,7 @@ class CommandPreset:
         if spec.system_prompt:
             prompt = f"{spec.system_prompt}\n\n{prompt}"
         reply = _reply(request, _run(request, command, values, prompt, env, cancel))
+        reply = dataclasses.replace(reply, trace=self._trace(request, command, env))
         if form and reply.failure is None:
             reply = dataclasses.replace(reply, text=form.restore(reply.text))
         if spec.model and "model" not in wanted and spec.model not in str([command, spec.args]):
@@ -89,7 +96,29 @@ class CommandPreset:
         return reply
 
     def close(self) -> None:
-        """Nothing is kept between calls."""
+        """No process is kept between calls."""
+
+    def _trace(self, request: Request, command: CommandLine, env: dict[str, str]) -> Trace:
+        """Return the command's own scripts. What else it reads is unknown, whatever it prints."""
+        spec = request.agent
+        cwd = Path(request.root, spec.cwd or "")
+        key = f"{spec.name} {cwd} {command}"
+        if key not in self._traces:
+            values = {name: f"{{{name}}}" for name in placeholders(command)} | {"python": "python"}
+            started, variables = prepare(command, spec, values, cwd)
+            scripts = scripts_of(started, cwd, env | variables)
+            files = [name for script in scripts for name in _names(script, request.root)]
+            self._traces[key] = dataclasses.replace(UNTRACED, files=list(dict.fromkeys(files)))
+        return self._traces[key]
+
+
+def _names(script: Path, root: str) -> Iterator[str]:
+    """Yield the script as a trace names it, and where its links lead."""
+    for spell in (os.path.normpath, os.path.realpath):
+        path = Path(spell(script))
+        if path.is_relative_to(spell(root)):
+            path = path.relative_to(spell(root))
+        yield path.as_posix()
 
 
 def _run(
@@ -139,8 +168,6 @@ def _reply(request: Request, finished: Finished) -> Reply:
 
         parse = {"claude": claude.parse_output, "codex": codex.parse_output}[cli]
         reply = parse(stdout, stderr, finished.exit_code, request.root)
-        # The command's flags are not ours, so its events may not show all that it read.
-        reply = dataclasses.replace(reply, trace=UNTRACED)
     if finished.exit_code != 0 and reply.failure is None:
         failure = _exit_failure(request.agent.name, finished.exit_code, stderr.strip() or stdout)
         return dataclasses.replace(reply, text="", failure=failure)

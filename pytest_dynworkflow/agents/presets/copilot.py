@@ -13,8 +13,9 @@ from typing import Any, ClassVar
 from pytest_dynworkflow.agents.cli.base import CliPreset
 from pytest_dynworkflow.agents.cli.call import CliCall, LaunchSpec, UnsafeCall, escape_slash, option
 from pytest_dynworkflow.agents.cli.failures import classify
-from pytest_dynworkflow.agents.cli.transcript import MALFORMED, CliEvent, Transcript
+from pytest_dynworkflow.agents.cli.transcript import MALFORMED, CliEvent, SearchTool, Transcript
 from pytest_dynworkflow.agents.preset import Traits
+from pytest_dynworkflow.agents.probes import tool_queries
 from pytest_dynworkflow.agents.schema_forms import JsonSchema, NativeForm, strict_form, with_schema
 from pytest_dynworkflow.agents.warm.channel import RequestRefused, WarmChannel
 from pytest_dynworkflow.agents.warm.mode import WarmMode, WarmModeUnavailable, rpc_topic
@@ -47,9 +48,9 @@ class CopilotTranscript(Transcript):
 
     file_tools: ClassVar = {"view": "path", "create": "path", "edit": "path"}
     search_tools: ClassVar = {
-        "grep": ("paths", "glob"),
-        "rg": ("paths", "glob"),
-        "glob": ("paths", "pattern"),
+        "grep": SearchTool("paths", "glob", tool_queries.copilot_grep),
+        "rg": SearchTool("paths", "glob", tool_queries.copilot_grep),
+        "glob": SearchTool("paths", "pattern", tool_queries.glob_by_ripgrep),
     }
     tools_without_reads = frozenset({"web_fetch", "web_search"})
 

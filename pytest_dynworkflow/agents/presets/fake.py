@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from pytest_dynworkflow.agents.preset import OnActivity, Traits
 from pytest_dynworkflow.agents.sample_values import NoSample, Sampler
-from pytest_dynworkflow.model.calls import Failure, Reply, Request
+from pytest_dynworkflow.model.calls import Failure, Reply, Request, Trace
 from pytest_dynworkflow.processes.cancel import Cancel
 
 
@@ -45,7 +45,7 @@ class FakePreset:
         except NoSample as error:
             message = f"the fake agent cannot make up an answer: {error}; script one in its options"
             return Reply(failure=Failure("invalid answer", message))
-        return Reply(text=text, stdout=text)
+        return Reply(text=text, stdout=text, trace=Trace(files=list(request.inputs)))
 
     def close(self) -> None:
         """Nothing is kept between calls."""

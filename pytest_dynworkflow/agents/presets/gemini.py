@@ -20,8 +20,10 @@ from pytest_dynworkflow.agents.cli.call import (
 )
 from pytest_dynworkflow.agents.cli.failures import classify
 from pytest_dynworkflow.agents.cli.gemini_telemetry import check_answer, telemetry_variables
-from pytest_dynworkflow.agents.cli.transcript import CliEvent, Transcript
+from pytest_dynworkflow.agents.cli.transcript import CliEvent, SearchTool, Transcript
 from pytest_dynworkflow.agents.preset import Traits
+from pytest_dynworkflow.agents.probes import tool_queries
+from pytest_dynworkflow.agents.probes.queries import FileQuery
 from pytest_dynworkflow.model.calls import Failure, Reply
 from pytest_dynworkflow.model.errors import SetupError
 from pytest_dynworkflow.model.text import READABLE
@@ -57,10 +59,15 @@ class GeminiTranscript(Transcript):
         "replace": "file_path",
         "write_file": "file_path",
     }
+    search_tools: ClassVar = {
+        "grep_search": SearchTool("dir_path", "include_pattern", tool_queries.gemini_grep),
+        "glob": SearchTool("dir_path", "pattern", tool_queries.gemini_glob),
+        "list_directory": SearchTool("dir_path", None, tool_queries.gemini_ls),
+    }
+    tools_without_reads = frozenset({"web_fetch", "google_web_search"})
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        self.tracer.whole_project()  # it always sends the model a list of the project's files
         self.instructions: list[str] = []
         """The names of the files that it sends from each folder that it reads in."""
 
@@ -94,10 +101,11 @@ class GeminiTranscript(Transcript):
         return super().reply(stdout, stderr, exit_code, ended)
 
     def _trace_instructions(self) -> None:
-        """Count as read the instruction files above each file that was read."""
+        """Count as read the instruction files above each file that was read or listed."""
         root = self.tracer.root
-        files = [Path(root, name) for name in self.tracer.trace().files]
-        for folder in {folder for file in files for folder in file.parents}:
+        listed = [query.start for each in self.searches.values() for query in each.queries]
+        places = [Path(root, name) for name in [*self.tracer.files, *listed]]
+        for folder in {folder for place in places for folder in (place, *place.parents)}:
             if not folder.is_relative_to(root):
                 continue
             for name in self.instructions:
@@ -142,6 +150,11 @@ class Gemini(CliPreset):
         names = _instruction_names(call)
         transcript.instructions = names
         _refuse_links_out(call, names)
+        # It always sends the model a list of the files. A call without tools is not about them.
+        if call.request.read:
+            transcript.tracer.search(query=FileQuery())
+        if _may_see_ignored_files(call):
+            transcript.tracer.recorder = None
         for instructions in call.project_files(*names):
             transcript.tracer.read(str(instructions))
         tools = call.tools(
@@ -177,14 +190,24 @@ class Gemini(CliPreset):
         check_answer(call.transcript, self.call_file(call, "telemetry"))
 
 
-def _instruction_names(call: CliCall) -> list[str]:
-    """Return the names of instruction files. The settings have comments, so are read as text."""
-    names = ["GEMINI.md"]
+def _settings_text(call: CliCall) -> str:
+    """Return the user's settings. They have comments, so they are searched as text."""
     with contextlib.suppress(OSError):
         path = call.cli_home("GEMINI_CLI_HOME", "") / ".gemini" / "settings.json"
-        for listed in _NAMED_INSTRUCTIONS.findall(READABLE.decode(path.read_bytes())):
-            names += re.findall(r'"([^"]+)"', listed)
+        return READABLE.decode(path.read_bytes())
+    return ""
+
+
+def _instruction_names(call: CliCall) -> list[str]:
+    """Return the names of instruction files."""
+    names = ["GEMINI.md"]
+    for listed in _NAMED_INSTRUCTIONS.findall(_settings_text(call)):
+        names += re.findall(r'"([^"]+)"', listed)
     return names
+
+
+def _may_see_ignored_files(call: CliCall) -> bool:
+    return re.search(r'"respectGitIgnore"\s*:\s*false', _settings_text(call)) is not None
 
 
 def _refuse_links_out(call: CliCall, names: list[str]) -> None:

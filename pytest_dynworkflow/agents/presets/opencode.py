@@ -12,8 +12,9 @@ from pytest_dynworkflow.agents.cli.call import CliCall, LaunchSpec, UnsafeCall, 
 from pytest_dynworkflow.agents.cli.confinement import LEADS_INSIDE
 from pytest_dynworkflow.agents.cli.failures import classify, seconds_in
 from pytest_dynworkflow.agents.cli.providers import PAY_PER_USE, PROVIDER_VARIABLES
-from pytest_dynworkflow.agents.cli.transcript import CliEvent, Transcript
+from pytest_dynworkflow.agents.cli.transcript import CliEvent, SearchTool, Transcript
 from pytest_dynworkflow.agents.preset import Traits
+from pytest_dynworkflow.agents.probes import tool_queries
 
 _AGENT = "dynworkflow"
 _CONFIG = "OPENCODE_CONFIG_CONTENT"
@@ -60,7 +61,10 @@ class OpencodeTranscript(Transcript):
     """Reads the events of `opencode run --format json`."""
 
     file_tools: ClassVar = {"read": "filePath", "edit": "filePath", "write": "filePath"}
-    search_tools: ClassVar = {"grep": ("path", "include"), "glob": ("path", "pattern")}
+    search_tools: ClassVar = {
+        "grep": SearchTool("path", "include", tool_queries.opencode_grep),
+        "glob": SearchTool("path", "pattern", tool_queries.glob_by_ripgrep),
+    }
     tools_without_reads = frozenset({"webfetch", "websearch"})
 
     def __init__(self, *args: Any) -> None:

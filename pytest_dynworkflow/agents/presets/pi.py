@@ -10,8 +10,9 @@ from pytest_dynworkflow.agents.cli.call import CliCall, LaunchSpec, option
 from pytest_dynworkflow.agents.cli.confinement import LEADS_INSIDE
 from pytest_dynworkflow.agents.cli.failures import classify
 from pytest_dynworkflow.agents.cli.providers import PAY_PER_USE, PROVIDER_VARIABLES
-from pytest_dynworkflow.agents.cli.transcript import CliEvent, Transcript, text_of
+from pytest_dynworkflow.agents.cli.transcript import CliEvent, SearchTool, Transcript, text_of
 from pytest_dynworkflow.agents.preset import Traits
+from pytest_dynworkflow.agents.probes import tool_queries
 from pytest_dynworkflow.agents.warm.channel import RequestRefused, WarmChannel
 from pytest_dynworkflow.agents.warm.mode import WarmMode
 
@@ -41,9 +42,9 @@ class PiTranscript(Transcript):
 
     file_tools: ClassVar = {"read": "path", "edit": "path", "write": "path"}
     search_tools: ClassVar = {
-        "grep": ("path", "glob"),
-        "find": ("path", "pattern"),
-        "ls": ("path", None),
+        "grep": SearchTool("path", "glob", tool_queries.pi_grep),
+        "find": SearchTool("path", "pattern", tool_queries.pi_find),
+        "ls": SearchTool("path", None, tool_queries.pi_ls),
     }
 
     def read(self, event: CliEvent) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING
 from pytest_dynworkflow.model.calls import Probe
 
 if TYPE_CHECKING:
+    from pytest_dynworkflow.agents.probes.checks import StateChecks
     from pytest_dynworkflow.agents.roster import Roster
 
 
@@ -18,6 +20,8 @@ class Repeater:
     def __init__(self, root: Path, roster: Roster) -> None:
         self._root = root
         self._roster = roster
+        self._latest: StateChecks | None = None
+        self._lock = threading.Lock()
 
     def is_same(self, probe: Probe, changed: Sequence[str] | None, state: str) -> bool:
         """Return whether the probe would give its result again. Any doubt gives False.
@@ -26,7 +30,14 @@ class Repeater:
         or is None if ignored files or git's own state changed too. `state` is equal for equal
         states of the project.
         """
-        return False
+        from pytest_dynworkflow.agents.probes.checks import StateChecks
+
+        with self._lock:
+            if self._latest is None or self._latest.state != state:
+                self._latest = StateChecks(str(self._root.absolute()), self._roster, state)
+            checks = self._latest
+        return checks.is_same(probe, changed)
 
     def close(self) -> None:
-        """End the processes that the repeats started."""
+        """Drop what is kept of the project."""
+        self._latest = None

@@ -55,6 +55,7 @@ class WarmProcess:
         self._queues: dict[Hashable, MessageQueue] = {}
         self._outbox: SimpleQueue[bytes | None] = SimpleQueue()
         self._log: deque[bytes] = deque(maxlen=_LOG_LINES)
+        self.lines_logged = 0
         self._logged = threading.Condition()
         self._stdout_closed = False
         self._logger = threading.Thread(target=self._keep_log, daemon=True)
@@ -91,6 +92,14 @@ class WarmProcess:
         if not self.alive:
             self._logger.join(1)
         return READABLE.decode(b"".join(self._log.copy()))
+
+    def log_since(self, lines_logged: int) -> str | None:
+        """Return the lines of stderr after that many, or None if some are no longer kept."""
+        with self._logged:
+            start = len(self._log) - (self.lines_logged - lines_logged)
+            if start < 0:
+                return None
+            return READABLE.decode(b"".join(list(self._log)[start:]))
 
     def log_line(self, holding: str, seconds: float) -> str:
         """Wait for a line of stderr that holds a text. Empty if none comes."""
@@ -163,4 +172,5 @@ class WarmProcess:
             while line := stream.readline(_LOG_LINE_LIMIT):
                 with self._logged:
                     self._log.append(line)
+                    self.lines_logged += 1
                     self._logged.notify_all()
