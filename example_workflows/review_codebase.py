@@ -4,7 +4,6 @@ pytest workflows/review_codebase.py -n 8 --wf-set root=src --wf-set fail_on=high
 """
 
 import re
-from pathlib import Path
 
 from pydantic import BaseModel, Field
 
@@ -58,11 +57,8 @@ def review(file: str, agent):
 
 @each(finding=review)
 def verify(finding: Finding, agent):
-    """Keep a finding only if its place exists and a sceptic cannot refute it."""
-    if finding.file not in SOURCES:
-        reject(f"{finding.file} is not among the reviewed files")
-    if not 1 <= (finding.line or 1) <= max(1, len(Path(finding.file).read_bytes().splitlines())):
-        reject(f"{finding.file} has no line {finding.line}")
+    """Keep a finding unless a sceptic refutes it. One that cannot be placed stays unchecked."""
+    finding.check_place()
     verdict = agent(
         "skeptic", REFUTE + finding.model_dump_json(), schema=Verdict, inputs=[finding.file]
     )

@@ -73,6 +73,8 @@ def audit(route: Route, agent) -> Audit:
     """Judge one route. With no `inputs=`, it is asked again when a file that it read changes."""
     assert Path(route.file).is_file(), f"{route.file} does not exist"
     verdict = agent("auditor", AUDIT + route.model_dump_json(), schema=Verdict)
+    if verdict.hole:
+        verdict.hole.check_place()  # or the second pass would overturn it for that alone
     return Audit(route=route, verdict=verdict)
 
 

@@ -39,6 +39,8 @@ class AnswerType:
         self.json_schema = json_schema
         text = json.dumps(json_schema, sort_keys=True)
         self.digest = hashlib.sha256(text.encode("ascii")).hexdigest()[:32]
+        self.may_hold_findings = '"severity"' in text.lower()
+        """False for most types, whose answers then need no search for a `Finding`."""
         self._validate = validate
 
     def parse(self, text: str) -> Any:

@@ -135,8 +135,14 @@ class RequestHandler:
                 if task.execution.base is None:
                     task.execution.base = self.edits[job].base_for(task)
                 return task.execution.base
+            case messages.AskIfEdited():
+                from pytest_dynworkflow.landing.log import has_written
+
+                return has_written(job.landings, job.run.workflow, message.file)
             case messages.AddFindings():
-                identify(self._project.root, message.findings, self._settings.baseline)
+                baseline = self._settings.baseline
+                identify(self._project.root, message.findings, baseline, job.accepted)
+                job.accepted.add(message.findings)
                 record.sections.append(Section("findings", findings=message.findings))
                 return [finding.accepted for finding in message.findings]
             case messages.AddSection():

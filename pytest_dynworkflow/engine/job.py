@@ -18,6 +18,7 @@ from pytest_dynworkflow.journal.store import Journal
 from pytest_dynworkflow.model.run import Run
 from pytest_dynworkflow.model.secrets import Mask
 from pytest_dynworkflow.project.project import Project
+from pytest_dynworkflow.reports.findings import AcceptedFindings
 from pytest_dynworkflow.reports.folder import RunFolder
 from pytest_dynworkflow.workflow.graph import Graph, ItemNode
 from pytest_dynworkflow.workflow.run_context import FileListing
@@ -59,6 +60,7 @@ class Job:
         self._late_files = LateFiles(self.graph, workflow.listings)
         self.settings = settings
         self.mask = mask
+        self.accepted = AcceptedFindings()
         self.run.items = self.graph.records
         name = self.run.workflow
         rehearsal = workflow.is_rehearsal(settings)
@@ -114,6 +116,8 @@ class Job:
             case Reuse(earlier):
                 item.set_outcome(earlier.outcome)
                 item.record.sections = earlier.sections
+                for section in earlier.sections:
+                    self.accepted.add(section.findings)
                 item.record.carried = True
                 self.run.add_source_notes(earlier.sources)
                 self.cache.mark_used(item.name, earlier.stored)

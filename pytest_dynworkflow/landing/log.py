@@ -161,6 +161,11 @@ class LandingLog:
         self.updates[key] = encoding.bytes_to_json(encoding.pack(fields))
 
 
+def has_written(storage: LogStorage, workflow: str, path: str) -> bool:
+    """Return whether the workflow has ever landed an edit to this file."""
+    return storage.get(digest(workflow, "file", path)) is not None
+
+
 def store_updates(storage: LogStorage, updates: dict[str, str]) -> None:
     """Make the `updates` of a `LandingLog` last."""
     for key, value in updates.items():

@@ -21,6 +21,16 @@ class AgentError(ItemError):
         self.cause = cause
 
 
+class UnplacedFinding(ItemError):
+    """A finding names a file or a line that does not exist, so nobody can judge it."""
+
+    def __init__(self, title: str, problem: str) -> None:
+        super().__init__(
+            f"the finding {title!r:.120} could not be placed: {problem}. Judge it yourself, or "
+            "run the item that gave it with --wf-fresh."
+        )
+
+
 class GateError(ItemError, AssertionError):
     """The work itself was found wanting, as by a failed assert: `--lf` asks for it afresh."""
 

@@ -298,6 +298,13 @@ class AskBase(TaskMessage, Question[Base]):
 
 
 @dataclass
+class AskIfEdited(TaskMessage, Question[bool]):
+    """Asks whether the workflow has landed an edit to a file, in this run or an earlier one."""
+
+    file: str
+
+
+@dataclass
 class AddFindings(TaskMessage, Question[list[bool]]):
     """Adds findings to the report. The reply tells which of them the baseline accepts."""
 

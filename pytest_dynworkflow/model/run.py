@@ -106,6 +106,10 @@ class FindingRecord:
     """Survives moved lines and rewording."""
     accepted: bool = False
     """Listed in the baseline file."""
+    drift: int = 0
+    """How many lines below the baseline's entry it is, or above it if negative."""
+    unplaced: str | None = None
+    """Why its file or line does not exist, if that is so."""
 
 
 @dataclass(slots=True)
@@ -178,7 +182,7 @@ class StepRecord:
 class Gap:
     """Work that was asked for and not checked, all for one reason. A run with one exits 2."""
 
-    kind: Literal["item", "file", "submodule", "step", "workflow", "run"]
+    kind: Literal["item", "file", "submodule", "step", "workflow", "finding", "run"]
     """What `names` are names of. A gap in the run as a whole has none."""
     reason: str
     advice: str

@@ -10,6 +10,7 @@ from pytest_dynworkflow.model.errors import (
     Rejected,
     SetupError,
     StartOver,
+    UnplacedFinding,
     WorkflowError,
 )
 from pytest_dynworkflow.model.messages import Aborted, Restart
@@ -54,6 +55,8 @@ def ending_of_error(error: BaseException) -> Ending:
             return _outcome("not run", text)
         case AgentError():
             return _outcome("failed", text, error.cause)
+        case UnplacedFinding():
+            return _outcome("failed", text, "unplaced")
         case pytest.fail.Exception() if text.startswith("Timeout"):
             # pytest-timeout says nothing against the answers so far, so --lf keeps them.
             return _outcome("failed", text, "timeout")

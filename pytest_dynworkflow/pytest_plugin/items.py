@@ -12,7 +12,7 @@ from typing import Any
 
 import pytest
 
-from pytest_dynworkflow.model.errors import ItemError, SetupError
+from pytest_dynworkflow.model.errors import ItemError, Rejected, SetupError
 from pytest_dynworkflow.model.secrets import Mask
 from pytest_dynworkflow.pytest_plugin import fixtures
 from pytest_dynworkflow.pytest_plugin.compat import pytest_internals
@@ -68,6 +68,12 @@ class StepItem(pytest.Function):
         arguments = pytest_internals.function_arguments(self)
         try:
             context.results = results_of(self.obj(**arguments))
+        except Rejected:
+            if '"severity"' in (context.assignment.value or ""):  # spares the others the import
+                from pytest_dynworkflow.fixtures.findings import FindingPlacer
+
+                FindingPlacer(context, context.workspace).check_rejection()
+            raise
         finally:
             histories = [each for each in arguments.values() if isinstance(each, History)]
             context.ends_loop = any(history.stopped for history in histories)

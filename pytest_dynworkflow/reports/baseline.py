@@ -1,16 +1,11 @@
-"""The baseline: the file of accepted findings, and the rule for which findings it accepts.
+"""The baseline: reads and writes the file of accepted findings.
 
 This module imports pydantic, which is slow, so a run imports it only when it has a baseline.
 """
 
 from __future__ import annotations
 
-import functools
 import json
-import math
-import re
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -18,16 +13,12 @@ from pydantic import BaseModel, ConfigDict, ValidationError, field_validator, mo
 
 from pytest_dynworkflow.model.digests import digest
 from pytest_dynworkflow.model.errors import SetupError
-from pytest_dynworkflow.model.run import SEVERITIES, FindingRecord
+from pytest_dynworkflow.model.run import SEVERITIES
 from pytest_dynworkflow.reports.fingerprints import anchor_of
 from pytest_dynworkflow.reports.records import FORMAT_VERSION, replace_file
 from pytest_dynworkflow.reports.text import clip
 
 DEFAULT_BASELINE = Path(".dynamic-workflows", "baseline.json")
-# Two findings on one line are taken for one when they share this much of their keywords.
-# Descriptions need more, as those of different findings are about the same code.
-SAME_TITLE = 1 / 3
-SAME_TEXT = 1 / 2
 COMPARED_CHARACTERS = 600
 
 _WRITTEN_KEYS = (
@@ -39,14 +30,6 @@ _WRITTEN_KEYS = (
     "fingerprint",
     "workflow",
     "settings",
-)
-_WORD = re.compile(r"[A-Z]+(?![a-z])\d*|[A-Z]?[a-z]+\d*|[^\W\x00-\x7f]{1,2}")
-_STOP_WORD = re.compile(
-    r"a|an|the|and|or|but|not|no|is|are|was|be|been|has|have|do|does|can|could|may|might|will|"
-    r"would|should|of|to|in|on|at|by|for|from|with|without|into|as|if|when|it|its|this|that|which|"
-    r"so|than|then|there|here|use[sd]?|using|line|code|file|function|method|value|call(?:s|ed)?|"
-    r"bug|error|issue|problem|possible|possibly|potential|missing|never|always|allows?|causes?|"
-    r"unsafe|incorrect|wrong|new|old|finding"
 )
 
 
@@ -128,76 +111,6 @@ def _first_problem(error: ValidationError) -> str:
     # An entry that is not an object lacks every key.
     key = keys[0] if keys else "fingerprint"
     return f'{finding} needs a string "{key}"'
-
-
-def mark_accepted(
-    path: Path, findings: Iterable[FindingRecord], code_by_anchor: Mapping[str, str]
-) -> None:
-    """Set `accepted` on each finding that an entry on the same line accepts."""
-    try:
-        stat = path.stat()
-    except OSError:
-        return
-    entries = _entries_by_anchor(path, stat.st_mtime_ns, stat.st_size)
-    by_anchor: dict[str, list[FindingRecord]] = defaultdict(list)
-    for finding in findings:
-        by_anchor[anchor_of(finding.fingerprint)].append(finding)
-    for anchor, on_line in by_anchor.items():
-        _accept(on_line, entries.get(anchor, []), code_by_anchor[anchor])
-
-
-@functools.lru_cache(maxsize=2)
-def _entries_by_anchor(path: Path, _modified: int, _size: int) -> dict[str, list[BaselineEntry]]:
-    """Read the file once for all the items of a run. Its time and size are the cache's key."""
-    by_anchor: dict[str, list[BaselineEntry]] = {}
-    for entry in read_baseline(path):
-        by_anchor.setdefault(anchor_of(entry.fingerprint), []).append(entry)
-    return by_anchor
-
-
-def _accept(findings: list[FindingRecord], entries: list[BaselineEntry], code: str) -> None:
-    """Let each entry accept the one finding that is most like it and no more severe."""
-    candidates = []
-    for finding in findings:
-        for index, entry in enumerate(entries):
-            if SEVERITIES.index(finding.severity) < SEVERITIES.index(entry.severity):
-                continue
-            similarity = _similarity(finding, entry, code)
-            if similarity >= 1:
-                candidates.append((-similarity, finding.title, finding.severity, index))
-    used_entries = set()
-    # By title and severity, so that a finding that is reported twice is accepted twice.
-    accepted = set()
-    for _, title, severity, index in sorted(candidates):
-        if index not in used_entries and (title, severity) not in accepted:
-            used_entries.add(index)
-            accepted.add((title, severity))
-    for finding in findings:
-        finding.accepted = (finding.title, finding.severity) in accepted
-
-
-def _similarity(finding: FindingRecord, entry: BaselineEntry, code: str) -> float:
-    """Return how alike the two are worded. From 1 upwards, they are the same finding."""
-    if clip(finding.title, COMPARED_CHARACTERS).casefold() == entry.title.casefold():
-        return math.inf
-    # Any two findings about one line repeat its names, so those say nothing.
-    names = _keywords(code)
-
-    def overlap(first: str, second: str) -> float:
-        ours = _keywords(first) - names
-        theirs = _keywords(second) - names
-        return len(ours & theirs) / max(1, min(len(ours), len(theirs)))
-
-    titles = overlap(finding.title, entry.title)
-    texts = overlap(f"{finding.title} {finding.description}", f"{entry.title} {entry.description}")
-    return max(titles / SAME_TITLE, texts / SAME_TEXT)
-
-
-@functools.lru_cache(maxsize=4096)
-def _keywords(text: str) -> frozenset[str]:
-    """Return the stems of the words that carry meaning."""
-    words = (word.lower() for word in _WORD.findall(text[:COMPARED_CHARACTERS]))
-    return frozenset(word[:5] for word in words if not _STOP_WORD.fullmatch(word))
 
 
 def write_baseline(run_folder: Path, path: Path) -> int:

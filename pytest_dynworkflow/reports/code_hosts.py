@@ -9,11 +9,12 @@ from urllib.parse import quote
 
 from pytest_dynworkflow.model.run import SEVERITIES, FindingRecord
 from pytest_dynworkflow.model.text import READABLE
+from pytest_dynworkflow.project.locations import exists, last_line
 from pytest_dynworkflow.reports.findings import location_of
 from pytest_dynworkflow.reports.fingerprints import anchor_for
 from pytest_dynworkflow.reports.overview import Overview
 from pytest_dynworkflow.reports.records import to_json
-from pytest_dynworkflow.reports.source import is_inside, repository_prefix
+from pytest_dynworkflow.reports.source import repository_prefix
 from pytest_dynworkflow.reports.text import clip, for_terminal, one_line, printable
 
 TOOL = "pytest-dynworkflow"
@@ -22,8 +23,6 @@ SARIF_RESULTS = 25_000
 SARIF_BYTES = 9_500_000
 # GitHub's runner drops further annotations of each kind.
 ANNOTATIONS = 10
-# Hosts keep a line number in 32 bits.
-_LAST_LINE = 2**31 - 1
 
 _SARIF_LEVELS = dict(zip(SEVERITIES, ("error", "error", "warning", "note", "note"), strict=True))
 _GITLAB_LEVELS = dict(
@@ -35,15 +34,29 @@ class _RepositoryPaths:
     """Turns project paths into paths from the repository's top, as code hosts count them."""
 
     def __init__(self, overview: Overview) -> None:
-        self._prefix = repository_prefix(Path(overview.run.root))
+        self._root = Path(overview.run.root)
+        self._prefix = repository_prefix(self._root)
         self.workflow = self._prefix + overview.run.workflow
+        self._lines: dict[str, range] = {}
+
+    def can_show(self, finding: FindingRecord) -> bool:
+        """Return whether a code host has that line. A deleted file or a folder has none."""
+        file = finding.file
+        if file not in self._lines:
+            self._lines[file] = range(0)
+            if exists(self._root, file) and not (self._root / file).is_dir():
+                self._lines[file] = range(1, last_line(self._root, file) + 1)
+        return (finding.line or 1) in self._lines[file]
 
     def locate(self, finding: FindingRecord) -> tuple[str, int]:
-        """Return a finding's path and line. One with no usable file goes on the workflow."""
-        if not is_inside(finding.file):
+        """Return a finding's path and line. One that cannot be shown goes on the workflow."""
+        if not self.can_show(finding):
             return self.workflow, 1
-        line = min(max(finding.line or 1, 1), _LAST_LINE)
-        return self._prefix + finding.file, line
+        return self._prefix + finding.file, finding.line or 1
+
+
+def _placed(overview: Overview) -> list[FindingRecord]:
+    return [finding for finding in overview.findings if not finding.unplaced]
 
 
 def _no_model_suffix(overview: Overview) -> str:
@@ -52,11 +65,11 @@ def _no_model_suffix(overview: Overview) -> str:
     return ""
 
 
-def _message(finding: FindingRecord, limit: int) -> str:
+def _message(finding: FindingRecord, paths: _RepositoryPaths, limit: int) -> str:
     parts = [one_line(finding.title, 300) or "Untitled finding", clip(finding.description, limit)]
     if finding.suggestion:
         parts.append(f"Suggestion: {clip(finding.suggestion, limit)}")
-    if finding.file and not is_inside(finding.file):
+    if finding.file and not paths.can_show(finding):
         parts.append(f"Reported at {one_line(location_of(finding), 300)}")
     return printable("\n\n".join(filter(None, parts)))
 
@@ -70,7 +83,8 @@ def _sarif_result(
 ) -> dict[str, Any]:
     path, line = paths.locate(finding)
     # In a SARIF message, brackets make links and braces make placeholders.
-    text = _message(finding, limit).replace("](", "] (").replace("{", "{{").replace("}", "}}")
+    text = _message(finding, paths, limit)
+    text = text.replace("](", "] (").replace("{", "{{").replace("}", "}}")
     location = {
         "artifactLocation": {"uri": quote(path, errors=READABLE.errors)},
         # GitHub requires all four. A finding names a line, so the region marks where it starts.
@@ -92,7 +106,7 @@ def _sarif_result(
 
 def _sarif_results(overview: Overview, rule: str, paths: _RepositoryPaths) -> list[dict[str, Any]]:
     """Return as many results as GitHub takes, new findings first."""
-    findings = sorted(overview.findings, key=lambda finding: finding.accepted)[:SARIF_RESULTS]
+    findings = sorted(_placed(overview), key=lambda finding: finding.accepted)[:SARIF_RESULTS]
     text_limit = max(100, min(2000, SARIF_BYTES // 4 // max(1, len(findings))))
     results = []
     size = 0
@@ -110,9 +124,10 @@ def _sarif_invocation(overview: Overview, listed: int) -> dict[str, Any]:
     run = overview.run
     complete = overview.totals.verdict.all_checked
     lines = [overview.headline, *overview.coverage, *overview.agents]
-    if listed < len(overview.findings):
+    placed = len(_placed(overview))
+    if listed < placed:
         complete = False
-        lines.append(f"Only the worst {listed:,} of {len(overview.findings):,} findings.")
+        lines.append(f"Only the worst {listed:,} of {placed:,} findings.")
     return {
         "executionSuccessful": complete,
         "startTimeUtc": _timestamp(run.started),
@@ -153,7 +168,7 @@ def render_code_quality(overview: Overview) -> bytes:
     run = overview.run
     paths = _RepositoryPaths(overview)
     check = PurePosixPath(run.workflow).stem + _no_model_suffix(overview)
-    findings = [finding for finding in overview.findings if not finding.accepted]
+    findings = [finding for finding in _placed(overview) if not finding.accepted]
     if not overview.totals.verdict.all_checked:
         # The format has no place for coverage, and an empty list would read as "all clear".
         title = f"{run.workflow} {overview.headline}"
@@ -197,11 +212,11 @@ def github_annotations(overview: Overview) -> list[str]:
         message = "\n".join([*overview.coverage, *failures])
         title = f"{overview.run.workflow} {overview.headline}{label}"
         lines["error"].append(_annotation("error", message, title=title))
-    for finding in overview.findings:
+    for finding in _placed(overview):
         kind = _SARIF_LEVELS[finding.severity].replace("note", "notice")
         if not finding.accepted and len(lines[kind]) < ANNOTATIONS:
             path, line = paths.locate(finding)
             title = f"{finding.severity}{label}: {one_line(finding.title, 200)}"
-            message = _message(finding, 1200)
+            message = _message(finding, paths, 1200)
             lines[kind].append(_annotation(kind, message, file=path, line=line, title=title))
     return [line for of_kind in lines.values() for line in of_kind]

@@ -168,7 +168,7 @@ def _finding_lines(overview: Overview, limit: int) -> Iterator[ColouredLine]:
         return
     yield _BLANK
     yield ColouredLine(heading, "bold")
-    new = [finding for finding in overview.findings if not finding.accepted]
+    new = [traced.finding for traced in overview.traced if traced.fate == "new"]
     for finding in new[:limit]:
         location = one_line(location_of(finding), 200)
         text = f"  {finding.severity:<8} {location}  {one_line(finding.title, 160)}"

@@ -8,16 +8,18 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from pytest_dynworkflow.model.run import SEVERITIES, FindingRecord, ItemRecord, Run
 from pytest_dynworkflow.reports.fingerprints import (
+    MOST_DRIFT,
+    SourceFile,
     anchor_of,
     number_fingerprints,
     rank,
-    set_anchors,
 )
 from pytest_dynworkflow.reports.source import project_path
 
@@ -45,18 +47,55 @@ class TracedFinding:
     items: list[ItemRecord]
     """From the item that raised it to the one that settled it."""
 
+    @property
+    def reason(self) -> str:
+        """Why it was refuted or not checked."""
+        if self.finding.unplaced:
+            return f"could not be placed: {self.finding.unplaced}"
+        return self.items[-1].reason
 
-def identify(root: Path, findings: list[FindingRecord], baseline: Path | None) -> None:
+
+class AcceptedFindings:
+    """The findings that the baseline has accepted in one run, so that no entry serves two lines."""
+
+    def __init__(self) -> None:
+        self._by_file: dict[str, list[FindingRecord]] = defaultdict(list)
+
+    def add(self, findings: Iterable[FindingRecord]) -> None:
+        """Note those of the findings that are accepted."""
+        for finding in findings:
+            if finding.accepted:
+                self._by_file[finding.file].append(finding)
+
+    def in_file(self, file: str) -> list[FindingRecord]:
+        return self._by_file.get(file, [])
+
+
+def identify(
+    root: Path,
+    findings: list[FindingRecord],
+    baseline: Path | None,
+    earlier: AcceptedFindings | None = None,
+) -> None:
     """Set `fingerprint` and `accepted`, and tidy `file`. A missing baseline accepts nothing."""
+    earlier = earlier or AcceptedFindings()
+    by_file: dict[str, list[FindingRecord]] = defaultdict(list)
     for finding in findings:
         finding.file = project_path(root, finding.file)
-        finding.accepted = False
-    code_by_anchor = set_anchors(root, findings)
-    number_fingerprints(findings)
-    if findings and baseline is not None and not _is_missing(baseline):
-        from pytest_dynworkflow.reports.baseline import mark_accepted
+        by_file[finding.file].append(finding)
+    if baseline is not None and _is_missing(baseline):
+        baseline = None
+    for file, in_file in by_file.items():
+        last_line = max(finding.line or 0 for finding in in_file)
+        source = SourceFile(root, file, last_line + MOST_DRIFT)
+        for finding in in_file:
+            finding.fingerprint = source.anchor(finding.line or 0)
+            finding.accepted = False
+        if baseline is not None:
+            from pytest_dynworkflow.reports.acceptance import mark_accepted
 
-        mark_accepted(baseline, findings, code_by_anchor)
+            mark_accepted(baseline, source, in_file, earlier.in_file(file))
+    number_fingerprints(findings)
 
 
 def check_baseline(path: Path) -> None:
@@ -132,9 +171,16 @@ def _reported(run: Run) -> list[TracedFinding]:
             for finding in section.findings:
                 key = (anchor_of(finding.fingerprint), _key(finding))
                 if key not in unique or _urgency(finding) < _urgency(unique[key].finding):
-                    fate: Fate = "accepted" if finding.accepted else "new"
-                    unique[key] = TracedFinding(replace(finding), fate, [item])
+                    unique[key] = TracedFinding(replace(finding), _fate_of(finding), [item])
     return sorted(unique.values(), key=lambda traced: rank(traced.finding))
+
+
+def _fate_of(reported: FindingRecord) -> Fate:
+    if reported.accepted:
+        return "accepted"
+    if reported.unplaced:
+        return "unchecked"
+    return "new"
 
 
 def _left_standing(run: Run, dropped: list[TracedFinding]) -> list[TracedFinding]:

@@ -11,11 +11,15 @@ import hashlib
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 
 from pytest_dynworkflow.model.run import SEVERITIES, FindingRecord
 from pytest_dynworkflow.reports.source import read_lines
 from pytest_dynworkflow.reports.text import spell_out
+
+MOST_DRIFT = 5
+"""How many lines away from its entry in the baseline a finding may be reported."""
 
 
 def rank(finding: FindingRecord) -> tuple[int, str, int, str]:
@@ -35,25 +39,47 @@ def anchor_for(text: str) -> str:
     return hashlib.sha256(valid.encode("utf-8")).hexdigest()[:32]
 
 
-def set_anchors(root: Path, findings: Iterable[FindingRecord]) -> dict[str, str]:
-    """Set each fingerprint to the finding's anchor. Return the code that each anchor stands for."""
-    by_file: dict[str, list[FindingRecord]] = defaultdict(list)
-    for finding in findings:
-        by_file[finding.file].append(finding)
-    code_by_anchor = {}
-    for file, in_file in by_file.items():
-        last_line = max(0, *(finding.line or 0 for finding in in_file))
-        identities = _line_identities(read_lines(root, file)[:last_line])
-        for finding in in_file:
-            line = finding.line or 0
-            if 0 < line <= len(identities):
-                code = f"{file}\n{identities[line - 1]}"
-                finding.fingerprint = anchor_for(code)
-            else:
-                code = file
-                finding.fingerprint = anchor_for(f"{file}\n{line}")
-            code_by_anchor[finding.fingerprint] = code
-    return code_by_anchor
+def anchor_without_code(file: str, line: int | None) -> str:
+    """Return the anchor of a whole file, or of a line that cannot be read."""
+    return anchor_for(f"{file}\n{line or 0}")
+
+
+class SourceFile:
+    """A file that findings name, with the anchors of its lines, which are counted from 1."""
+
+    def __init__(self, root: Path, file: str, last_line: int) -> None:
+        """No line after `last_line` will be asked for."""
+        self.root = root
+        self.file = file
+        self._lines = read_lines(root, file)
+        self._identities = _line_identities(self._lines[: max(0, last_line)])
+
+    def has(self, line: int) -> bool:
+        return 0 < line <= len(self._identities)
+
+    def text(self, line: int) -> str:
+        return self._lines[line - 1]
+
+    def context(self, line: int) -> str:
+        """Return what identifies a line: the file's name, the blocks around it and its code."""
+        if not self.has(line):
+            return self.file
+        return f"{self.file}\n{self._identities[line - 1]}"
+
+    def anchor(self, line: int) -> str:
+        if not self.has(line):
+            return anchor_without_code(self.file, line)
+        return anchor_for(self.context(line))
+
+    def in_one_block(self, line: int, other: int) -> bool:
+        return self._blocks[line - 1] == self._blocks[other - 1]
+
+    @cached_property
+    def _blocks(self) -> list[int]:
+        # Its patterns take time to compile, and few runs get here.
+        from pytest_dynworkflow.reports.blocks import block_numbers
+
+        return block_numbers(self._lines)
 
 
 def _line_identities(lines: list[str]) -> list[str]:

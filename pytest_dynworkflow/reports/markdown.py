@@ -128,7 +128,7 @@ def _findings(overview: Overview) -> Iterator[str]:
 def _settled(traced: TracedFinding) -> str:
     finding = traced.finding
     text = f"{code(location_of(finding))} {inline(finding.title)} ({finding.severity})"
-    reason = traced.items[-1].reason
+    reason = traced.reason
     if reason and traced.fate != "accepted":
         text += f": {inline(reason)}"
     return text

@@ -20,6 +20,7 @@ NOTE_ENTRIES = 200
 _CAUSES = {
     "gate": "its own check",
     "error": "an exception",
+    "unplaced": "a finding that could not be placed",
     "conflict": "an edit that did not land",
 }
 
@@ -72,7 +73,9 @@ class Overview:
         self.traced = trace_findings(run)
         """Every finding, whatever became of it."""
         self.findings = [
-            traced.finding for traced in self.traced if traced.fate in ("new", "accepted")
+            traced.finding
+            for traced in self.traced
+            if traced.fate in ("new", "accepted") or traced.finding.unplaced
         ]
         """The findings that a step reported."""
         self.failures = _failures_by_cause(run)
@@ -112,7 +115,7 @@ class Overview:
         if not self.traced and not reports_findings(self.run):
             return None
         fates = Counter(traced.fate for traced in self.traced)
-        severities = Counter(f.severity for f in self.findings if not f.accepted)
+        severities = Counter(each.finding.severity for each in self.traced if each.fate == "new")
         noun = "new finding" if fates["accepted"] else "finding"
         if fates["new"]:
             split = ", ".join(f"{severities[s]:,} {s}" for s in SEVERITIES if severities[s])

@@ -142,6 +142,7 @@ class _PageData:
                 description=budget.take(traced.finding.description, 5000),
                 suggestion=budget.take(traced.finding.suggestion, 5000),
                 fate=traced.fate,
+                unplaced=traced.finding.unplaced and clip(traced.reason, 300),
                 way=[item.name for item in traced.items],
             )
             for traced in shown

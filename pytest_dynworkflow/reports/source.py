@@ -19,12 +19,6 @@ def project_path(root: Path, file: str) -> str:
     return path.removeprefix(root.as_posix().rstrip("/") + "/")
 
 
-def is_inside(file: str) -> bool:
-    """Return whether a result of `project_path` names something below the root."""
-    outside = file.startswith(("/", "../")) or file[1:3] == ":/"
-    return not outside and file not in ("", ".", "..") and len(file) <= 1024
-
-
 def read_lines(root: Path, file: str) -> list[str]:
     """Return a file's lines, or none if it is missing, huge, special or outside the project."""
     try:

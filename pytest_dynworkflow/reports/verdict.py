@@ -62,7 +62,7 @@ def verdict_of(run: Run) -> Verdict:
     items = list(run.items.values())
     checked = sum(map(was_checked, items))
     word = _word(run, items)
-    gaps = [*run.gaps, *_item_gaps(run)]
+    gaps = [*run.gaps, *_item_gaps(run), *_finding_gaps(items)]
     if word in ("passed", "partial"):
         if not gaps and not checked and any(item.asked_for for item in items):
             gaps.append(_nothing_checked())
@@ -123,6 +123,21 @@ def _item_gaps(run: Run) -> list[Gap]:
         elif item.status == "skipped" and (item.name in lacked or not was_checked(item)):
             skipped.names.append(join_present(": ", [item.name, item.reason]))
     return [gap for gap in (skipped, deselected) if gap.names]
+
+
+def _finding_gaps(items: list[ItemRecord]) -> list[Gap]:
+    """Return the reported findings whose place does not exist, unless the baseline accepts them."""
+    names = [
+        f"{finding.title} ({finding.severity}): {finding.unplaced}"
+        for item in items
+        for section in item.sections
+        for finding in section.findings
+        if finding.unplaced and not finding.accepted
+    ]
+    if not names:
+        return []
+    advice = "Ask again with --wf-fresh, or accept what is reported with `dynworkflow baseline`."
+    return [Gap("finding", "could not be placed", advice, list(dict.fromkeys(names)))]
 
 
 def _nothing_checked() -> Gap:

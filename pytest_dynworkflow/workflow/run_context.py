@@ -37,6 +37,8 @@ class RunContext:
     """The value of each `param` so far."""
     listings: list[FileListing] = field(default_factory=list)
     """The calls of `files` in the file that is being imported."""
+    deleted: set[str] = field(default_factory=set)
+    """The files that a change under review deletes. Findings may still be about them."""
     in_workflow: bool = False
     """False while an ordinary test imports the file, which no empty source should break."""
 

@@ -50,6 +50,7 @@ def files(
         gone: set[str] = set()
         if deleted and ref is not None:
             gone = deleted_files(project, ref)
+            context.deleted |= gone
         listing = list_files(project, globs or ["**/*"], os.fspath(root), exclude, gone)
         if ref is None:
             return listing

@@ -40,7 +40,7 @@ def test_review_codebase(sandbox):
     result = example.run("-n", "2")
     assert result.ret == 1
     assert example.statuses("review") == ["passed", "passed", "failed"]
-    assert example.statuses("verify") == ["passed", "passed", "rejected", "rejected"]
+    assert example.statuses("verify") == ["passed", "passed", "rejected", "failed"]
     assert "1 at or above high" in example.items["gate"]["reason"]
     assert "1 finding (1 high)" in result.stdout.str()
     example.run()
@@ -57,7 +57,9 @@ def test_review_diff_gates_only_on_changed_lines(sandbox):
         rule("reviewer", "File: shop/auth.py", [new]),
         rule("reviewer", fail="timeout"),
     ]
-    example.script(*rules, rule("skeptic", "Debug on", verdict("Unused.", real=False)))
+    refuted = verdict("Not so.", real=False)
+    rules.append(rule("skeptic", "Injection", refuted))
+    example.script(*rules, rule("skeptic", "Debug on", refuted))
     assert example.run().ret == 0
     assert example.statuses("verify") == ["rejected", "passed", "rejected"]
     assert "Divides by zero" in example.report

@@ -75,6 +75,7 @@ def test_code_hosts_get_paths_from_the_top_of_the_repository(tmp_path):
     git_init(tmp_path)
     (tmp_path / "service").mkdir()
     sample = Sample(tmp_path / "service")
+    (sample.root / "a b,c.py").touch()
     odd = [injection(file="a b,c.py", line=None), injection(file="../../x", line=-3, title="")]
     sample.report(sample.item("gate", "failed", cause="gate"), injection(), *odd)
     run = valid_sarif(sample.finish(1))
@@ -119,6 +120,7 @@ def test_too_many_findings_stay_within_githubs_limits(tmp_path, monkeypatch):
 
 def test_an_annotation_is_one_escaped_line(tmp_path):
     sample = Sample(tmp_path)
+    (tmp_path / "a,b.py").write_text("\n" * 6, encoding="utf-8")
     finding = injection(file="a,b.py", title="50%: x", description="\r\n::error::x", suggestion="")
     sample.report(sample.item("gate"), finding)
     assert code_hosts.github_annotations(sample.finish().folder.overview) == [

@@ -20,7 +20,8 @@ function wayView(names) {
 
 function findingRow(finding, position) {
   const place = finding.line ? `${finding.file}:${finding.line}` : finding.file;
-  const settled = ["refuted", "unchecked"].includes(finding.fate) && itemsByName.get(finding.way.at(-1))?.reason;
+  const settled = ["refuted", "unchecked"].includes(finding.fate)
+    && (finding.unplaced ?? itemsByName.get(finding.way.at(-1))?.reason);
   const summary = [
     el("span.pills", null, pill(finding.severity)),
     el("span.what", null, el("span.title", null, spans(finding.title ?? "")), el("span.name.muted", null, place)),
