@@ -71,7 +71,7 @@ def pytest_configure(config: pytest.Config) -> None:
     elif workerinput is not None and "dynworkflow" in workerinput:
         from pytest_dynworkflow.pytest_plugin.worker_setup import XdistWorker
 
-        config.pluginmanager.register(XdistWorker(config, named, workerinput), "dynworkflow-worker")
+        config.pluginmanager.register(XdistWorker(config, named), "dynworkflow-worker")
     elif workerinput is None and _is_bare_last_failed(config, named.root):
         from pytest_dynworkflow.pytest_plugin.continuation import UnnamedWorkflowsPlugin
 

@@ -7,7 +7,6 @@ import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Protocol
 
 import pytest
 
@@ -27,17 +26,14 @@ from pytest_dynworkflow.pytest_plugin.last_run import (
 )
 from pytest_dynworkflow.pytest_plugin.project_root import find_project_root, path_in_project
 
-WORKER_INPUT = "dynworkflow_options"
-"""The key under which a worker that xdist starts is given the options that were taken over."""
-
 _MASKED = re.compile(r"\[masked (\w+)\]")
 # No variable has this name, so the value has to be typed again.
 _WITHHELD = "[masked 0]"
 
 
-@dataclass(eq=False)
+@dataclass
 class Continuation:
-    """The plugin that holds what this run takes over from the runs that it continues."""
+    """What this run takes over from the runs that it continues."""
 
     runs: list[LastRun] = field(default_factory=list)
     typed: OptionValues = field(default_factory=dict)
@@ -57,10 +53,6 @@ class Continuation:
             return set()
         return {option.partition(" ")[2] for option in self.values}
 
-    @pytest.hookimpl(optionalhook=True)
-    def pytest_configure_node(self, node: XdistNode) -> None:
-        node.workerinput[WORKER_INPUT] = self.in_the_clear
-
     def header_lines(self) -> Iterator[str]:
         """Say which runs are continued, and with what."""
         for run in self.runs:
@@ -68,12 +60,6 @@ class Continuation:
             yield f"--lf continues {kind} {run.id} of {run.workflow}"
         if self.values:
             yield f"taken over: {_spelled(self.values)} (a run without --lf takes over nothing)"
-
-
-class XdistNode(Protocol):
-    """As much of xdist's node as is needed to tell its worker something."""
-
-    workerinput: dict[str, object]
 
 
 def continue_last_runs(config: pytest.Config, named: NamedFiles) -> Continuation:

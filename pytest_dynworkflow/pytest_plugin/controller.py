@@ -50,7 +50,6 @@ class ControllerPlugin:
         config.pluginmanager.register(self._collection)
         config.pluginmanager.register(self._takeover)
         config.pluginmanager.register(MaskingPlugin(config, self._collection))
-        config.pluginmanager.register(self._continuation)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)  # around the hook that records warnings
     def pytest_collection(self, session: pytest.Session) -> Generator[None, object, object]:

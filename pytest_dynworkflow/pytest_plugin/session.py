@@ -221,7 +221,8 @@ class WorkflowSession:
             return None, Inbox()
         if self._why_not_fork:
             inbox = Inbox()
-            return XdistLauncher(self._config, self._project.root, inbox), inbox
+            taken_over = self._continuation.in_the_clear
+            return XdistLauncher(self._config, self._project.root, inbox, taken_over), inbox
         from pytest_dynworkflow.pytest_plugin.worker_setup import fork_launcher
 
         launcher = fork_launcher(session, self._collection, self._roster, self._settings.workers)

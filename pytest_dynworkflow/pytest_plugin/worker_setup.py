@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from importlib import import_module
-from typing import Any
 
 import pytest
 
@@ -16,7 +15,7 @@ from pytest_dynworkflow.model.messages import Hello
 from pytest_dynworkflow.pytest_plugin import options
 from pytest_dynworkflow.pytest_plugin.collection import CollectionPlugin
 from pytest_dynworkflow.pytest_plugin.compat import pytest_internals
-from pytest_dynworkflow.pytest_plugin.continuation import WORKER_INPUT, apply_options
+from pytest_dynworkflow.pytest_plugin.continuation import apply_options
 from pytest_dynworkflow.pytest_plugin.discovery import NamedFiles
 from pytest_dynworkflow.pytest_plugin.masking import MaskingPlugin
 from pytest_dynworkflow.pytest_plugin.runtest import ItemRunner
@@ -47,11 +46,9 @@ def fork_launcher(
 class XdistWorker:
     """The plugin inside a worker that xdist started. It takes the place of xdist's own loop."""
 
-    def __init__(
-        self, config: pytest.Config, targets: NamedFiles, workerinput: dict[str, Any]
-    ) -> None:
+    def __init__(self, config: pytest.Config, targets: NamedFiles) -> None:
         self._connection = XdistConnection(config)
-        apply_options(config, workerinput.get(WORKER_INPUT, {}))
+        apply_options(config, self._connection.options)
         self._collection = CollectionPlugin(config, targets)
         self._errors: list[str] = []
         config.pluginmanager.register(self._collection)

@@ -117,14 +117,14 @@ def pose_as_xdist_worker(config: Any, id: str, count: int, run: str) -> None:
 class _XdistHandle:
     """The controller's end of a worker that xdist started."""
 
-    def __init__(self, node: Any, remote: bool) -> None:
+    def __init__(self, node: Any, remote: bool, options: dict[str, str]) -> None:
         self.id: str = node.gateway.id
         self.remote = remote
         self.node: object = node
         node.workerinfo = _NodeLike(self.id).workerinfo
         self.channel = node.gateway.newchannel()
         self._alarm = node.gateway.newchannel()
-        node.workerinput["dynworkflow"] = (self.channel, self._alarm, remote)
+        node.workerinput["dynworkflow"] = (self.channel, self._alarm, remote, options)
 
     def send(self, text: str) -> None:
         with suppress(OSError):
@@ -138,11 +138,15 @@ class _XdistHandle:
 class XdistLauncher:
     """Starts workers through xdist. As a pytest plugin, it is handed each node before that."""
 
-    def __init__(self, config: pytest.Config, root: Path, inbox: Inbox) -> None:
+    def __init__(
+        self, config: pytest.Config, root: Path, inbox: Inbox, options: dict[str, str]
+    ) -> None:
+        """`options` are those that the run has besides its command line, which xdist sends."""
         from xdist.workermanage import NodeManager
 
         self._config = config
         self._root = root
+        self._options = options
         self.inbox = inbox
         self._manager: Any = NodeManager(config)
         self._synced = bool(config.option.rsyncdir or config.getini("rsyncdirs"))
@@ -159,7 +163,9 @@ class XdistLauncher:
         return len(self._specs)
 
     def pytest_configure_node(self, node: Any) -> None:
-        self._handles[node] = _XdistHandle(node, is_remote(_spelled(node.gateway.spec)))
+        self._handles[node] = _XdistHandle(
+            node, is_remote(_spelled(node.gateway.spec)), self._options
+        )
 
     def start(
         self, on_text: Callable[[WorkerHandle, str], None], on_end: Callable[[WorkerHandle], None]
@@ -232,7 +238,9 @@ class XdistConnection:
 
     def __init__(self, config: Any) -> None:
         self._config = config
-        self._channel, self._alarm, remote = config.workerinput["dynworkflow"]
+        self._channel, self._alarm, remote, options = config.workerinput["dynworkflow"]
+        self.options: dict[str, str] = options
+        """What `--lf` took over from the last run."""
         self.remote: bool = remote
         """Whether this worker has a checkout of its own."""
 

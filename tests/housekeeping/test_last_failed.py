@@ -51,7 +51,7 @@ def test_settings_and_caps_reach_workers_and_outlive_cleaning(project, run, monk
     result = project.run("--lf", *XDIST)
     result.stdout.fnmatch_lines(["taken over: --wf-max-calls 1 --wf-set task=mine *journal kept*"])
     assert (result.ret, project.new_calls()) == (2, 2)
-    assert project.run("--lf", "-n2", "--wf-max-calls=5").ret == 0
+    project.run("--lf", "-n2", "--wf-max-calls=5").stdout.fnmatch_lines(["*forked*", "*passed*"])
     assert sorted(project.prompts()) == [f"say mine {number}" for number in range(3)]
 
 
