@@ -228,8 +228,10 @@ class Scheduler:
         """Store what plugins wrote at the end of the session, when the journal was closed."""
         if not self._saw_writes or self._settings.journal is None:
             return
+        path = self._settings.journal
+        mask = self.journal.redactor.mask
         # If this fails those files count as changes, which is safe.
-        with suppress(WorkflowError), closing(Journal.open(self._settings.journal)) as journal:
+        with suppress(WorkflowError), closing(Journal.open(path, mask=mask)) as journal:
             for job in self.jobs:
                 job.cache.note_late_writes(journal)
 

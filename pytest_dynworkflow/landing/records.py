@@ -17,6 +17,8 @@ from pytest_dynworkflow.project.snapshot import Changes
 # Undo reaches back this far. The newest run is kept whatever its size.
 MOST_RUNS = 20
 MOST_BYTES = 500 << 20
+# A record holds whole files, with any secret in them, since undo must work whatever has changed.
+_PRIVATE = 0o600
 
 
 @dataclass(slots=True)
@@ -55,6 +57,7 @@ class LandingRecord:
 
     def save(self, path: Path) -> None:
         scratch = path.with_name("scratch")
+        scratch.touch(_PRIVATE)
         with scratch.open("wb") as file:
             file.write(pack({name: getattr(self, name) for name in self.__slots__}))
             file.flush()
@@ -77,6 +80,7 @@ class LandingRecords:
         for path in self._matching("*.landed"):
             if path.parent != state_folder(self._root, "landings"):
                 folder = make_state_folder(self._root, "landings")
+                (folder / "moving").touch(_PRIVATE)
                 shutil.copyfile(path, folder / "moving")
                 (folder / "moving").replace(folder / path.name)
                 path.unlink()

@@ -156,6 +156,7 @@ def test_edits_with_a_secret_land_and_replay_but_are_not_stored(sandbox):
         assert (sandbox.root / "utf-16").read_text(encoding="utf-16") == secret
         assert b"madeup" not in stored_forms(sandbox.root / ".pytest_cache")
         assert b"madeup" not in stored_forms(sandbox.folder())
+    assert {path.stat().st_mode & 0o777 for path in sandbox.root.rglob("*.landed")} == {0o600}
 
 
 @pytest.mark.parametrize(
