@@ -33,6 +33,8 @@ def _plain(value: object) -> object:
 def _revived(value: dict[str, Any]) -> object:
     if _TAG not in value:
         return value
+    if isinstance(value[_TAG], str):  # for a class with no fields, its getter gives the name alone
+        return _CLASSES[value[_TAG]]()
     name, *fields = value[_TAG]
     if name == "bytes":
         return base64.b64decode(fields[0])

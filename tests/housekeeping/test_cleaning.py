@@ -96,7 +96,7 @@ def test_clearing_the_cache_on_the_workflows_run_forgets_answers_but_not_landing
     cleared.stdout.fnmatch_lines(["*dropped 2 paid answers*"])
     project.git("clean", "-xfdq")
     project.new_calls()
-    project.run().stdout.fnmatch_lines(["*Edits of an earlier run are in place*"])
+    project.run(*FORKED).stdout.fnmatch_lines(["*Edits of an earlier run are in place*"])
     assert project.new_calls() == 2
     assert [dynworkflow("undo")[0] for _ in range(2)] == [0, 0]
     assert project.git("status", "--short") == ""
