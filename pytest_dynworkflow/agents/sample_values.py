@@ -25,6 +25,7 @@ _FORMATS = {
     "uuid4": "00000000-0000-4000-8000-000000000000",
 }
 _FILE_FIELDS = ("file", "files", "filename", "path", "paths")
+_FINDING_FIELDS = {"severity", "file", "line", "title", "description", "suggestion"}
 
 
 class NoSample(Exception):
@@ -35,11 +36,13 @@ class Sampler:
     """Makes up values for the parts of one schema.
 
     `file` is the value of fields that name a file, so that a workflow's checks find it.
+    `place` is that of a finding, which has to exist for a rehearsal to pass.
     """
 
-    def __init__(self, root: dict[str, Any], file: str | None) -> None:
+    def __init__(self, root: dict[str, Any], file: str | None, place: str = ".") -> None:
         self._root = root
         self._file = file
+        self._place = place
 
     def value(self, schema: Any, name: str = "", depth: int = 0, rank: int = 0) -> Any:
         """Return a value for the field `name`. `rank` makes the entries of one list differ."""
@@ -106,7 +109,10 @@ class Sampler:
         for extra in range(schema.get("minProperties", 0) - len(names)):
             names[self.value(schema.get("propertyNames", {}), "key", depth, extra)] = None
         others = schema.get("additionalProperties", {})
-        return {name: self.value(fields.get(name, others), name, depth, rank) for name in names}
+        values = {name: self.value(fields.get(name, others), name, depth, rank) for name in names}
+        if values.keys() >= _FINDING_FIELDS:
+            values |= {"file": self._place, "line": 1}
+        return values
 
     def _array(self, schema: dict[str, Any], name: str, depth: int) -> list[Any]:
         items = schema.get("items", schema.get("contains", {}))

@@ -52,7 +52,7 @@ def _may_pass_next_time(item: ItemRecord, *, is_gather: bool) -> bool:
         case "error" | None:
             return _PASSING_TROUBLE.search(item.reason) is not None
         case cause:
-            return cause != "unknown model"
+            return cause not in ("unknown model", "unplaced")
 
 
 def _without_masked_options(words: list[str]) -> list[str]:

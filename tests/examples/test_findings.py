@@ -106,6 +106,21 @@ def test_no_workflow_can_refute_a_finding_that_has_no_place(sandbox, mode):
     result = sandbox.run(*mode)
     assert (result.ret, list(sandbox.statuses().values())) == (1, ["rejected", "failed"])
     assert "1 not checked; 1 refuted" in result.stdout.str()
+    assert "--lf" not in result.stdout.str()
+
+
+def test_the_findings_of_a_rehearsal_have_a_place(sandbox):
+    sandbox.workflow("""
+        from pytest_dynworkflow import Finding
+
+        @once
+        def hunt(agent, report):
+            for inputs in (None, ["**/*.py"], ["pytest.ini"]):
+                report.findings(agent("a", f"Hunt {inputs}", schema=list[Finding], inputs=inputs))
+    """)
+    assert sandbox.run("--wf-agent=fake").ret == 0
+    found = json.loads(output(sandbox, "run.json"))["findings"]
+    assert [each["file"] for each in found] == [".", "pytest.ini"]
 
 
 @both_modes

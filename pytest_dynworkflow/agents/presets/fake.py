@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -75,7 +76,10 @@ def _answer(request: Request, rule: dict[str, Any]) -> str:
     if request.schema is None:
         return f"A fake answer for the role {request.role}. No model was asked."
     file = next(iter(request.inputs), None)
-    return json.dumps(Sampler(request.schema, file).value(request.schema))
+    place = "."
+    if file and os.path.isfile(Path(request.root, file)):  # noqa: PTH113 (a name may be too long)
+        place = file
+    return json.dumps(Sampler(request.schema, file, place).value(request.schema))
 
 
 def _write_files(
