@@ -19,6 +19,8 @@ from pytest_dynworkflow.model.digests import digest
 from pytest_dynworkflow.model.places import RUNS, existing_state_folders
 from pytest_dynworkflow.project.outputs import make_state_folder
 from pytest_dynworkflow.pytest_plugin import options
+from pytest_dynworkflow.reports.history import HISTORY
+from pytest_dynworkflow.reports.status import SMOKE
 
 OptionValues = dict[str, str]
 
@@ -85,6 +87,8 @@ def unfinished_workflows(root: Path) -> list[str]:
     runs = [*_saved_runs(root, "*"), *_read_run_files(root, (root / RUNS).glob("*/run.json"))]
     unfinished = []
     for workflow in sorted({run.workflow for run in runs}):
+        if PurePosixPath(workflow).stem == SMOKE:
+            continue
         last = run_to_continue(root, workflow, {})
         if last is not None and not last.passed and (root / workflow).is_file():
             unfinished.append(workflow)
@@ -138,7 +142,7 @@ def _saved_runs(root: Path, prefix: str) -> list[LastRun]:
 def _runs_in_folders(root: Path, workflow: str) -> list[LastRun]:
     """Return the workflow's runs by their run.json, which is all that earlier versions left."""
     stem = PurePosixPath(workflow).stem
-    files = [root / RUNS / stem / "run.json", *(root / RUNS / ".history" / stem).glob("*/run.json")]
+    files = [root / RUNS / stem / "run.json", *(root / RUNS / HISTORY / stem).glob("*/run.json")]
     runs = [run for run in _read_run_files(root, files) if run.workflow == workflow]
     return sorted(runs, key=lambda run: -run.started)
 

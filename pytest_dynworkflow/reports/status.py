@@ -12,7 +12,7 @@ from pytest_dynworkflow.reports.progress import describe_activity, time_and_cost
 from pytest_dynworkflow.reports.records import FORMAT_VERSION
 from pytest_dynworkflow.reports.text import duration, for_terminal, join_present
 
-_SMOKE = "dynworkflow_smoke"
+SMOKE = "dynworkflow_smoke"
 
 
 def _load(folder: Path) -> dict[str, Any] | None:
@@ -43,7 +43,7 @@ def _read(folder: Path) -> dict[str, Any] | None:
 def _is_wanted(root: Path, workflow: str, wanted: str | None) -> bool:
     path = PurePosixPath(workflow)
     if wanted is None:
-        return path.stem != _SMOKE
+        return path.stem != SMOKE
     if wanted in (path.stem, path.name):
         return True
     return root / workflow in (root / wanted, Path(wanted).resolve())
