@@ -34,7 +34,7 @@ from pytest_dynworkflow.pytest_plugin import options
 from pytest_dynworkflow.pytest_plugin.call_sites import CallSites
 from pytest_dynworkflow.pytest_plugin.collection import CollectedFile, CollectionPlugin
 from pytest_dynworkflow.pytest_plugin.discovery import named_files
-from pytest_dynworkflow.pytest_plugin.items import StepItem
+from pytest_dynworkflow.pytest_plugin.items import PLACEHOLDER, StepItem
 from pytest_dynworkflow.pytest_plugin.project_root import path_in_project
 from pytest_dynworkflow.pytest_plugin.selection import selections_for
 from pytest_dynworkflow.pytest_plugin.source_text import read_source
@@ -75,19 +75,29 @@ def assemble(
         agents = _agents(config, collected, roster, settings)
         nodeids = named.node_ids[collected.module.path]
         run = _run(config, collection, collected, settings, graph)
+        listings = collected.listings
         run.add_source_notes(collected.sources)
-        run.add_gaps([*shared_gaps, *hidden_steps(collected)])
+        run.add_gaps(hidden_steps(collected))
+        if _names_single_items(nodeids, graph):
+            run.gaps.clear()  # what has no item was not asked for
+            listings = []
+        run.add_gaps(shared_gaps)
         selection, request = selections_for(
             config, settings, collected, graph, nodeids, survivors, run
         )
         run.agents = {role: describe(spec, with_version=False) for role, spec in agents.items()}
         played_by = digest(code, settings.agent or "", *map(identity, agents.values()))
         workflows.append(
-            Workflow(
-                run, graph, selection, request, collected.listings, played_by, own_files, repeater
-            )
+            Workflow(run, graph, selection, request, listings, played_by, own_files, repeater)
         )
     return workflows
+
+
+def _names_single_items(nodeids: list[str], graph: Graph) -> bool:
+    """Return whether there are node ids, and each is that of one item of an `@each`."""
+    starts = tuple(f"{step.name}[" for step in graph.steps if step.kind == "each")
+    single = (id.startswith(starts) and not id.endswith(f"[{PLACEHOLDER}]") for id in nodeids)
+    return bool(nodeids) and all(single)
 
 
 def _unread_repository(collection: CollectionPlugin) -> Iterator[Gap]:

@@ -200,6 +200,7 @@ def test_a_sparse_checkout_hides_nothing(project):
     project.commit()
     project.git("sparse-checkout", "set", "workflows", ".dynamic-workflows", "src/near")
     assert unchecked(project) == ["src/far/new.c", "src/far/old.c"]
+    assert unchecked(project, target=f"{FLOW}::review[src/a.c]") == []
     assert unchecked(project, "--wf-set=exclude=far") == []
     assert unchecked(project, "--wf-since=before") == ["src/far/new.c"]
     assert record(project)["compared_with"] == {"before": base}
