@@ -114,6 +114,20 @@ def list_files(
     return listing
 
 
+def out_of_sight(project: Project, path: str) -> SourceFiles:
+    """Return a listing that leaves out this file, or its submodule, if it is not checked out."""
+    listing = SourceFiles([], {})
+    if (project.root / path).is_file():
+        return listing
+    path = project.relative(path)
+    for unseen in project.paths_with_unseen()[1]:
+        if unseen == path:
+            listing.left_out[_spelled_out(unseen)] = _SPARSE
+        elif unseen.endswith("/") and f"{path}/".startswith(unseen):
+            listing.left_out[_spelled_out(unseen)] = _NO_SUBMODULE
+    return listing
+
+
 def _spelled_out(path: str) -> str:
     """Return the name with each byte that is not UTF-8 written as an escape."""
     return _UNDECODED_BYTE.sub(lambda found: f"\\x{ord(found[0]) & 0xFF:02x}", path)

@@ -51,7 +51,7 @@ def read_index(folder: Path, *, in_repository: bool, only: Sequence[str] = ()) -
         head, _, path = entry.partition("\t")
         if head[2:8] == _SUBMODULE_MODE:
             nested.add(path)
-            if _is_empty(folder / path):
+            if not _is_checked_out(folder / path):
                 listing.not_checked_out.add(f"{path}/")
         elif tag == "H" and head[-1] == "0":
             listing.clean[path] = head[9:-2]
@@ -105,12 +105,13 @@ def _run_ls_files(
         return split_names(run_git(folder, f"--git-dir={empty}", "--work-tree=.", *command))
 
 
-def _is_empty(folder: Path) -> bool:
-    """Return whether a folder is missing, or holds nothing but `.git`."""
+def _is_checked_out(submodule: Path) -> bool:
+    """Return whether a submodule's folder holds its repository, and some file beside that."""
     try:
-        return all(child.name == ".git" for child in folder.iterdir())
+        names = [child.name for child in submodule.iterdir()]
     except OSError:
-        return True
+        return False
+    return ".git" in names and len(names) > 1
 
 
 def _escape(name: str) -> str:

@@ -42,6 +42,7 @@ from pytest_dynworkflow.pytest_plugin.unreached import hidden_steps, unreached_w
 from pytest_dynworkflow.workers.xdist import is_remote
 from pytest_dynworkflow.workflow.arguments import check_types
 from pytest_dynworkflow.workflow.graph import Graph, StepNode
+from pytest_dynworkflow.workflow.sources import gaps_of_helpers
 from pytest_dynworkflow.workflow.steps import Step
 from pytest_dynworkflow.workflow.values import to_json
 
@@ -69,6 +70,7 @@ def assemble(
     own_files = [name for path in sorted(own) if (name := path_in_project(config, path))]
     repeater = Repeater(named.root, roster)
     shared_gaps = [*_unread_repository(collection), *unreached_work(config, collection)]
+    helper_gaps = list(gaps_of_helpers([each.module.obj for each in collection.workflows]))
     workflows = []
     for collected in collection.workflows:
         graph = _graph(collected, collection.mask)
@@ -77,7 +79,7 @@ def assemble(
         run = _run(config, collection, collected, settings, graph)
         listings = collected.listings
         run.add_source_notes(collected.sources)
-        run.add_gaps(hidden_steps(collected))
+        run.add_gaps([*helper_gaps, *hidden_steps(collected)])
         if _names_single_items(nodeids, graph):
             run.gaps.clear()  # what has no item was not asked for
             listings = []

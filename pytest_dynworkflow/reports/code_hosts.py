@@ -16,6 +16,7 @@ from pytest_dynworkflow.reports.overview import Overview
 from pytest_dynworkflow.reports.records import to_json
 from pytest_dynworkflow.reports.source import repository_prefix
 from pytest_dynworkflow.reports.text import clip, for_terminal, one_line, printable
+from pytest_dynworkflow.reports.verdict import describe_gap
 
 TOOL = "pytest-dynworkflow"
 # GitHub refuses a run with more results, and a file over 10 MB after gzip.
@@ -209,7 +210,8 @@ def github_annotations(overview: Overview) -> list[str]:
         failures = [
             f"{heading}\n  {one_line(items[0].reason, 200)}" for heading, items in overview.failures
         ]
-        message = "\n".join([*overview.coverage, *failures])
+        gaps = map(describe_gap, overview.totals.verdict.gaps)
+        message = "\n".join([*overview.coverage, *failures, *gaps])
         title = f"{overview.run.workflow} {overview.headline}{label}"
         lines["error"].append(_annotation("error", message, title=title))
     for finding in _placed(overview):

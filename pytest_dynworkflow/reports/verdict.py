@@ -76,7 +76,7 @@ def verdict_of(run: Run) -> Verdict:
     elif word in ("passed", "failed") and not all_checked:
         title += ", partial coverage"
     coverage = f"{checked:,} of {counted(len(items), 'item')} checked"
-    details = join_present(", ", [coverage, *_without_items(gaps), _caught_failures(items)])
+    details = join_present(", ", [coverage, _without_items(gaps), _caught_failures(items)])
     complete = all_checked and not run.selection
     return Verdict(word, gaps, all_checked, complete, f"{title}: {details}")
 
@@ -145,13 +145,15 @@ def _nothing_checked() -> Gap:
     return Gap("run", "no item had all of its input", advice)
 
 
-def _without_items(gaps: list[Gap]) -> list[str]:
+def _without_items(gaps: list[Gap]) -> str | None:
     """Count what got no item, and so is in no count of items."""
     counts: Counter[str] = Counter()
     for gap in gaps:
         if gap.kind not in ("item", "run"):
             counts[gap.kind] += len(gap.names)
-    return [f"{counted(count, kind)} not checked" for kind, count in counts.items()]
+    if not counts:
+        return None
+    return " and ".join(counted(count, kind) for kind, count in counts.items()) + " not checked"
 
 
 def _caught_failures(items: list[ItemRecord]) -> str | None:

@@ -5,16 +5,21 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Sequence
+import sys
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any, TypeVar, overload
 
 from pytest_dynworkflow.model.errors import SetupError
-from pytest_dynworkflow.model.run import SourceNotes
+from pytest_dynworkflow.model.run import Gap, SourceNotes
 from pytest_dynworkflow.workflow.run_context import FileListing, current_run_context
+from pytest_dynworkflow.workflow.steps import importing_frame
 from pytest_dynworkflow.workflow.values import adapter
 
 T = TypeVar("T")
+# The name under which a module keeps the gaps of the `files` calls that its import made.
+_GAPS = "__wf_gaps__"
 
 
 def files(
@@ -67,8 +72,20 @@ def files(
         notes.changed_only = True
         notes.compared_with[ref] = merge_base(context.project, ref)
     context.sources.include(notes)
+    if notes.gaps:
+        importing_frame().f_globals.setdefault(_GAPS, []).extend(notes.gaps)
     context.listings.append(FileListing(tuple(listing.files), lambda: select().files))
     return listing.files
+
+
+def gaps_of_helpers(workflows: Collection[ModuleType]) -> Iterator[Gap]:
+    """Yield the gaps of the `files` calls at the top of all imported modules but these.
+
+    A helper runs only once, perhaps for a conftest.py and before any workflow is imported.
+    """
+    for name, module in list(sys.modules.items()):
+        if name != "__main__" and type(module) is ModuleType and module not in workflows:
+            yield from vars(module).get(_GAPS, ())
 
 
 @dataclass(frozen=True)
@@ -83,12 +100,15 @@ class FileChanges:
 def changes(file: str | os.PathLike[str], since: str = "HEAD") -> FileChanges:
     """Return how a file differs from the merge base with `since`, or `--wf-since` (which wins)."""
     from pytest_dynworkflow.project.changes import changed_lines, diff_since, merge_base
+    from pytest_dynworkflow.project.files import out_of_sight
 
     context = current_run_context()
     ref = context.since or since
     path = os.fspath(file)
     diff = diff_since(context.project, ref, path)
-    context.sources.compared_with[ref] = merge_base(context.project, ref)
+    unseen = out_of_sight(context.project, path)
+    compared_with = {ref: merge_base(context.project, ref)}
+    context.sources.include(SourceNotes(unseen.left_out, unseen.gaps, compared_with))
     return FileChanges(diff, changed_lines(context.project, ref, path))
 
 

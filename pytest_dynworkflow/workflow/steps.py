@@ -23,7 +23,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _MADE_STEPS = "__wf_steps__"
 
 
-def _importing_frame() -> FrameType:
+def importing_frame() -> FrameType:
     """Return the frame of the innermost module whose top-level code is running."""
     frame = sys._getframe()
     while frame.f_back is not None:
@@ -34,7 +34,7 @@ def _importing_frame() -> FrameType:
 
 
 def _file_being_imported() -> Path:
-    frame = _importing_frame()
+    frame = importing_frame()
     return Path(frame.f_globals.get("__file__", frame.f_code.co_filename))
 
 
@@ -199,5 +199,5 @@ def _attach(step: Step, function: F) -> F:
                 f"for its @{step.kind}({argument}=...)"
             )
     setattr(function, STEP_ATTRIBUTE, step)
-    _importing_frame().f_globals.setdefault(_MADE_STEPS, []).append(step)
+    importing_frame().f_globals.setdefault(_MADE_STEPS, []).append(step)
     return function

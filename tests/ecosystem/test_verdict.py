@@ -43,6 +43,13 @@ def record(sandbox):
     return json.loads((sandbox.folder() / "run.json").read_text(encoding="utf-8"))
 
 
+def take_out_of_sight(sandbox, *names):
+    sandbox.commit()
+    sandbox.git("update-index", "--skip-worktree", *names)
+    for name in names:
+        (sandbox.root / name).unlink()
+
+
 def unchecked(sandbox, *arguments, target=FLOW):
     """Run, and return the names of what was not checked, on which all outputs must agree."""
     result = sandbox.pytest(target, *arguments)
@@ -215,15 +222,22 @@ def test_a_step_that_lists_files_reports_for_itself_also_under_lf(project, mode)
 
         @once
         def listed():
-            changes("src/a.c")
+            changes("c.h")
             return files("src/*.c")
     """)
-    project.commit()
-    project.git("update-index", "--skip-worktree", "src/b.c")
-    (project.root / "src/b.c").unlink()
-    assert unchecked(project, *mode) == ["src/b.c"]
-    assert list(record(project)["compared_with"]) == ["HEAD"]
-    assert unchecked(project, *mode, "--lf") == ["src/b.c"]
+    project.write("c.h", "c")
+    take_out_of_sight(project, "c.h", "src/b.c")
+    for options in ([], ["--lf"]):
+        assert unchecked(project, *mode, *options) == ["c.h", "src/b.c"]
+        assert list(record(project)["compared_with"]) == ["HEAD"]
+
+
+def test_a_source_counts_that_a_conftest_had_listed_before_the_workflow(project):
+    project.workflow('SOURCES = files("src/*.c")', "kit.py")
+    project.write("conftest.py", "import kit")
+    project.workflow("from kit import SOURCES\n@each(file=SOURCES)\ndef review(file): ...")
+    take_out_of_sight(project, "src/b.c")
+    assert unchecked(project) == ["src/b.c"]
 
 
 def test_a_missing_submodule_is_named_if_a_change_touches_it(project):
