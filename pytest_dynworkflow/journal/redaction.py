@@ -4,31 +4,31 @@ A value that holds a secret, in whatever encoding, is stored sealed: encrypted u
 derived from the very secrets in it. So the journal gives a secret only to someone who has it
 already. Cutting secrets out would not do, since a compressed value must come back byte for byte.
 
-A sealed value is `SEALED`, a line of JSON that names its secrets, and in base 64 an HMAC-SHA-256 of
-the value followed by the value under a SHAKE-256 key stream that starts from that HMAC. Equal
-values are sealed alike, so they still serve as keys.
+A sealed value is `SEALED`, a line of JSON that names its secrets, and the value under AES-SIV, in
+base 64. That cipher seals equal values alike, so they still serve as keys.
 """
 
 from __future__ import annotations
 
 import base64
 import hashlib
-import hmac
 import json
 import zlib
 from collections.abc import Collection, Iterable, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pytest_dynworkflow.model.encodings import spellings
 from pytest_dynworkflow.model.secrets import Mask
 from pytest_dynworkflow.model.text import EXACT_TEXT
 
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.ciphers.aead import AESSIV
+
 SEALED = b"[sealed]"
 # Deriving a key is slow, so that a sealed value is little help in guessing its secret.
 _ROUNDS = 20_000
 _CHECK_BYTES = 6
-_TAG_BYTES = 32
 
 
 class _Derived(NamedTuple):
@@ -89,10 +89,9 @@ class Redactor:
         if not secrets:
             return data
         derived = sorted((self._derive(secret), self.mask.secrets[secret]) for secret in secrets)
-        key = b"".join(each.key for each, _ in derived)
+        cipher = _cipher(each.key for each, _ in derived)
         needs = json.dumps([(name, each.check) for each, name in derived]).encode("ascii")
-        tag = hmac.digest(key, data, "sha256")
-        return b"%b%b\n%b" % (SEALED, needs, base64.b64encode(tag + _crypt(key, tag, data)))
+        return b"%b%b\n%b" % (SEALED, needs, base64.b64encode(cipher.encrypt(data, None)))
 
     def unseal(self, stored: bytes) -> bytes:
         """Return what was sealed. Anything else, and what cannot be unsealed, stays as it is."""
@@ -105,12 +104,12 @@ class Redactor:
             payload = base64.b64decode(encoded)
         except (LookupError, ValueError, TypeError):
             return stored
-        key = b"".join(self._derive(secret).key for secret in secrets)
-        tag = payload[:_TAG_BYTES]
-        data = _crypt(key, tag, payload[_TAG_BYTES:])
-        if hmac.digest(key, data, "sha256") != tag:
+        from cryptography.exceptions import InvalidTag
+
+        try:
+            return _cipher(self._derive(secret).key for secret in secrets).decrypt(payload, None)
+        except (InvalidTag, ValueError):
             return stored
-        return data
 
     def _fill_gaps(self, data: bytes, gaps: list[tuple[int, str, str]]) -> bytes | None:
         """Restore a value of format 1, which has a gap wherever a secret was spelled out."""
@@ -145,7 +144,8 @@ def _derive(secret: str) -> _Derived:
     return _Derived(derived[:_CHECK_BYTES].hex(), derived[_CHECK_BYTES:])
 
 
-def _crypt(key: bytes, tag: bytes, data: bytes) -> bytes:
-    """Encrypt or decrypt, which is the same for a stream cipher."""
-    stream = hashlib.shake_256(key + tag).digest(len(data))
-    return (int.from_bytes(data) ^ int.from_bytes(stream)).to_bytes(len(data))
+def _cipher(keys: Iterable[bytes]) -> AESSIV:
+    # Most runs store no secret, and need not wait for this import.
+    from cryptography.hazmat.primitives.ciphers.aead import AESSIV
+
+    return AESSIV(hashlib.sha512(b"".join(keys)).digest())
