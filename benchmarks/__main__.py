@@ -7,12 +7,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import features, real_clis, scheduling
+from benchmarks import features, real_clis, resume, scheduling
 from benchmarks.lineup import SMOKE_DIVISOR, Install, Lineup
 
 SECTIONS = {
     section.__name__.replace("_", "-"): section
-    for module in (real_clis, scheduling, features)
+    for module in (real_clis, resume, scheduling, features)
     for section in module.SECTIONS
 }
 SLOW = ("slow-model", "memory", "scale")

@@ -9,7 +9,7 @@ import pytest
 from pytest_dynworkflow.agents.probes.repeater import Repeater
 from pytest_dynworkflow.agents.roster import Roster
 from tests.presets.support import every_mode
-from tests.support.cli_homes import js, search, shell
+from tests.support.cli_homes import js, search, shell, use_default_codex_model
 
 pytestmark = pytest.mark.external
 codex_modes = pytest.mark.parametrize("mode", ["codex", "codex-warm"])
@@ -38,12 +38,6 @@ def holds(real, trace, name, text, root=None):
         path.unlink()
         if before is not None:
             path.write_bytes(before)
-
-
-def use_default_model(real):
-    config = real.home / ".codex/config.toml"
-    text = config.read_text(encoding="utf-8").replace('model = "gpt-5.5"\n', "")
-    config.write_text(text, encoding="utf-8")
 
 
 def lend_ripgrep(real):
@@ -97,7 +91,7 @@ def test_matches_beyond_the_limit_of_the_output_count(real):
 
 @codex_modes
 def test_a_pipeline_in_a_script_is_run_again_in_its_folder_in_another_checkout(real, tmp_path):
-    use_default_model(real)
+    use_default_codex_model(real.home)
     real.put("src/b.py", "one\ntwo\n")
     pipeline = f"git ls-files -o | xargs wc -l; pwd; rg -c INSIDE {real.root}; cat *.py | tail -2"
 
@@ -112,7 +106,7 @@ def test_a_pipeline_in_a_script_is_run_again_in_its_folder_in_another_checkout(r
 
 @codex_modes
 def test_a_plain_command_in_a_script_is_traced_in_its_folder(real):
-    use_default_model(real)
+    use_default_codex_model(real.home)
 
     trace = traced(real, js("nl -ba a.py | sed -n 1,9p", workdir="src"))
 
@@ -121,7 +115,7 @@ def test_a_plain_command_in_a_script_is_traced_in_its_folder(real):
 
 @codex_modes
 def test_a_command_that_the_sandbox_blocked_stands_for_the_whole_project(real):
-    use_default_model(real)
+    use_default_codex_model(real.home)
     each = 'for (const cmd of ["pwd", "cat src/a.py; touch x"]) await tools.exec_command({cmd})'
 
     trace = traced(real, {"tool": "exec", "input": each})

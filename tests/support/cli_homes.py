@@ -47,6 +47,13 @@ def prepare(cli: str, url: str, home: Path) -> dict[str, str]:
     return {**basics, **folders, **local, **variables}
 
 
+def use_default_codex_model(home: Path) -> None:
+    """Let codex choose its own model, which runs commands through `js`."""
+    config = home / ".codex/config.toml"
+    text = config.read_text(encoding="utf-8").replace('model = "gpt-5.5"\n', "")
+    config.write_text(text, encoding="utf-8")
+
+
 def script(*steps: Step) -> Callable[[Request], Json]:
     """One step for each model turn of a conversation. The last one repeats."""
 

@@ -212,12 +212,12 @@ class Codex(CliPreset):
         return CodexServer(arguments, str(self.scratch()), call.env | _env(call))
 
 
-def sandbox_prefix(agent: AgentSpec, env: dict[str, str], root: str, cwd: str) -> list[str]:
+def sandbox_prefix(agent: AgentSpec, env: dict[str, str], root: str) -> list[str]:
     """Return what to put before a command so that it can do no more than read the project."""
     binary = agent.binary or "codex"
     home = Path(env.get("HOME") or Path.home())
-    settings = read_only_settings(home, binary, root) | _distrust(folders_around(cwd))
-    return [binary, "sandbox", *_as_options(settings), "-P", PROFILE, "-C", cwd, "--"]
+    settings = read_only_settings(home, binary, root) | _distrust(folders_around(root))
+    return [binary, "sandbox", *_as_options(settings), "-P", PROFILE, "-C", root, "--"]
 
 
 def _distrust(folders: tuple[str, ...]) -> CliEvent:

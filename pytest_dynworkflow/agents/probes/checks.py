@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from pytest_dynworkflow.agents.probes.commands import ShellCommand
 from pytest_dynworkflow.agents.probes.queries import FileDigests, FileQuery
+from pytest_dynworkflow.agents.probes.sandbox import Sandboxes
 from pytest_dynworkflow.agents.probes.stored import StoredProbe, digest_of_all
 from pytest_dynworkflow.agents.probes.tree import (
     TOOL_IGNORE_FILES,
@@ -34,6 +35,7 @@ class StateChecks:
         self._root = root
         self._roster = roster
         self._tree = ProjectTree(root)
+        self._sandboxes = Sandboxes(root)
         self._lock = threading.Lock()
         self._turns: defaultdict[FileQuery | ShellCommand, threading.Lock]
         self._turns = defaultdict(threading.Lock)
@@ -48,6 +50,10 @@ class StateChecks:
             return stored.result in self._repeated(stored.action)
         except _DOUBTS:
             return False
+
+    def close(self) -> None:
+        """End the sandboxes in which commands ran."""
+        self._sandboxes.close()
 
     def _finds_the_same(
         self, query: FileQuery, result: FileDigests | str, changed: Sequence[str] | None
@@ -83,13 +89,9 @@ class StateChecks:
             return self._results[action]
 
     def _run(self, command: ShellCommand) -> list[str]:
-        from pytest_dynworkflow.agents.probes.sandbox import run_confined
-
         if not stat.S_ISDIR(self._tree.mode(command.folder)):
             raise NotRepeatable(command.folder)
-        exit_code, stdout, stderr = run_confined(
-            self._roster.named(command.agent), self._root, command
-        )
+        exit_code, stdout, stderr = self._sandboxes.run(self._roster.named(command.agent), command)
         # The CLI joined the two streams in the order in which it happened to read them.
         outputs = {stdout + stderr, stderr + stdout}
         return [command.result(exit_code, each, self._root, self._tree) for each in outputs]

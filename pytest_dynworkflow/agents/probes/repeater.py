@@ -34,10 +34,12 @@ class Repeater:
 
         with self._lock:
             if self._latest is None or self._latest.state != state:
+                self.close()
                 self._latest = StateChecks(str(self._root.absolute()), self._roster, state)
             checks = self._latest
         return checks.is_same(probe, changed)
 
     def close(self) -> None:
-        """Drop what is kept of the project."""
-        self._latest = None
+        """End the processes that the repeats started."""
+        if self._latest is not None:
+            self._latest.close()

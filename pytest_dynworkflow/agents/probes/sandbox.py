@@ -1,20 +1,26 @@
-"""Runs a stored command in codex's sandbox, with no model: it may only read the project."""
+"""Runs stored commands in codex's sandbox, with no model: they may only read the project."""
 
 from __future__ import annotations
 
+import contextlib
 import os
+import secrets
+import selectors
+import shlex
 import sys
+import threading
+import time
+from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
 from pytest_dynworkflow.agents import environment
-from pytest_dynworkflow.agents.presets.codex import sandbox_prefix
 from pytest_dynworkflow.agents.probes.commands import SHELLS, ShellCommand
 from pytest_dynworkflow.agents.probes.tree import NotRepeatable
 from pytest_dynworkflow.model.calls import AgentSpec
 from pytest_dynworkflow.model.secrets import secret_variables
-from pytest_dynworkflow.model.text import READABLE
-from pytest_dynworkflow.processes.run import run_process
+from pytest_dynworkflow.model.text import EXACT_BYTES, READABLE
+from pytest_dynworkflow.processes.run import OUTPUT_LIMIT, end_process, start_process
 
 _SECONDS = 30.0
 _NEEDED = (
@@ -28,9 +34,7 @@ _PLAIN_OUTPUT = {
     "NO_COLOR": "1",
     "TERM": "dumb",
 }
-# The mark shows that the sandbox has started, and parts codex's own warnings from the output.
-_MARK = "dynworkflow: confined\n"
-_START = 'printf %s "$0"; printf %s "$0" >&2; exec "$@" </dev/null'
+_CHUNK = 1 << 16
 
 
 class CommandOutput(NamedTuple):
@@ -41,19 +45,111 @@ class CommandOutput(NamedTuple):
     stderr: str
 
 
-def run_confined(agent: AgentSpec, root: str, command: ShellCommand) -> CommandOutput:
-    """Run the command on the project. Raises NotRepeatable or OSError."""
-    if agent.preset != "codex" or command.shell not in SHELLS or sys.platform == "win32":
-        raise NotRepeatable(agent.name)
-    env = _environment(agent)
-    folder = os.path.normpath(Path(root, command.folder))
-    shell = [command.shell, "-c", command.script_in(root)]
-    argv = [*sandbox_prefix(agent, env, root, folder), "/bin/sh", "-c", _START, _MARK, *shell]
-    done = run_process(argv, cwd=folder, env=env, timeout=_SECONDS)
-    _, started, stdout = READABLE.decode(done.stdout).partition(_MARK)
-    if done.exit_code is None or not started:
-        raise NotRepeatable(command.script)
-    return CommandOutput(done.exit_code, stdout, READABLE.decode(done.stderr).partition(_MARK)[2])
+class Sandboxes:
+    """Runs commands on one project. A sandbox is slow to start, so each serves many in turn."""
+
+    def __init__(self, root: str) -> None:
+        self._root = root
+        self._lock = threading.Lock()
+        self._idle: defaultdict[str, list[_ConfinedShell]] = defaultdict(list)
+        """By the agent's name."""
+        self._broken: set[str] = set()
+        self._closed = False
+
+    def run(self, agent: AgentSpec, command: ShellCommand) -> CommandOutput:
+        """Run a command as this agent's CLI would. Raises NotRepeatable or OSError."""
+        if agent.preset != "codex" or command.shell not in SHELLS or sys.platform == "win32":
+            raise NotRepeatable(agent.name)
+        folder = shlex.quote(os.path.normpath(Path(self._root, command.folder)))
+        script = shlex.quote(command.script_in(self._root))
+        shell = self._take(agent)
+        output = shell.run(f"cd {folder} && exec {command.shell} -c {script}")
+        with self._lock:
+            if not self._closed:
+                self._idle[agent.name].append(shell)
+                return output
+        shell.end()
+        return output
+
+    def close(self) -> None:
+        """End the sandboxes. One that is in use ends with its command."""
+        with self._lock:
+            self._closed = True
+            shells = [shell for idle in self._idle.values() for shell in idle]
+            self._idle.clear()
+        for shell in shells:
+            shell.end()
+
+    def _take(self, agent: AgentSpec) -> _ConfinedShell:
+        with self._lock:
+            if agent.name in self._broken:
+                raise NotRepeatable(agent.name)
+            if self._idle[agent.name]:
+                return self._idle[agent.name].pop()
+        try:
+            shell = _ConfinedShell(agent, self._root)
+            shell.run("true")  # shows that the sandbox works, and takes codex's own warnings
+        except (NotRepeatable, OSError):
+            self._broken.add(agent.name)
+            raise
+        return shell
+
+
+class _ConfinedShell:
+    """A shell inside the sandbox, which reads commands from its standard input."""
+
+    def __init__(self, agent: AgentSpec, root: str) -> None:
+        from pytest_dynworkflow.agents.presets.codex import sandbox_prefix
+
+        env = _environment(agent)
+        argv = [*sandbox_prefix(agent, env, root), "/bin/sh"]
+        self._process = start_process(argv, cwd=root, env=env)
+
+    def run(self, script: str) -> CommandOutput:
+        """Run a script in a subshell. After an error, this shell has ended."""
+        mark = secrets.token_hex(16)
+        line = f"({script}) </dev/null; printf %03d{mark} $?; printf {mark} >&2\n"
+        try:
+            assert self._process.stdin
+            self._process.stdin.write(EXACT_BYTES.encode(line))
+            self._process.stdin.flush()
+            stdout, stderr = self._read_up_to(mark.encode())
+        except BaseException:
+            self.end()
+            raise
+        return CommandOutput(
+            int(stdout[-3:]), READABLE.decode(stdout[:-3]), READABLE.decode(stderr)
+        )
+
+    def end(self) -> None:
+        """End the sandbox, with all that runs in it."""
+        end_process(self._process, 0)
+        for pipe in (self._process.stdin, self._process.stdout, self._process.stderr):
+            if pipe is not None:
+                with contextlib.suppress(OSError):
+                    pipe.close()
+
+    def _read_up_to(self, mark: bytes) -> list[bytes]:
+        """Return stdout and stderr, each up to the mark that ends it."""
+        deadline = time.monotonic() + _SECONDS
+        outputs = [bytearray(), bytearray()]
+        with selectors.DefaultSelector() as selector:
+            pipes = (self._process.stdout, self._process.stderr)
+            for pipe, output in zip(pipes, outputs, strict=True):
+                assert pipe
+                selector.register(pipe, selectors.EVENT_READ, output)
+            while selector.get_map():
+                ready = selector.select(deadline - time.monotonic())
+                if time.monotonic() > deadline:
+                    raise NotRepeatable("the command took too long")
+                for key, _ in ready:
+                    chunk = os.read(key.fd, _CHUNK)
+                    key.data.extend(chunk)
+                    if not chunk or len(key.data) > OUTPUT_LIMIT:
+                        raise NotRepeatable("the sandbox ended, or the command printed too much")
+                    if key.data.endswith(mark):
+                        selector.unregister(key.fd)
+        return [bytes(output[: -len(mark)]) for output in outputs]
 
 
 def _environment(agent: AgentSpec) -> dict[str, str]:
