@@ -150,3 +150,26 @@ def test_in_a_workspace_results_describe_the_project(real, tmp_path):
 
     trace = traced(real, shell("codex", "git status --short"), root=str(copy))
     assert (len(trace.searches), trace.probes) == (1, [])
+
+
+@pytest.mark.parametrize("mode", ["codex-warm"])
+def test_with_a_shell_only_what_stays_in_the_project_is_run_again(real):
+    trace = traced(real, shell("codex", "git ls-files -o | wc -l"), shell=True)
+    assert (trace.searches, len(trace.probes)) == ([], 1)
+    assert holds(real, trace, "src/a.py", "")
+    assert not holds(real, trace, "src/b.py", "")
+
+    trace = traced(real, shell("codex", "~/bin/lint src 2>/dev/null | head"), shell=True)
+    assert (len(trace.searches), trace.probes) == (1, [])
+
+
+@pytest.mark.parametrize("mode", ["codex"])
+def test_codex_s_log_of_tool_uses_is_neither_kept_nor_taken_for_a_warning(real):
+    real.put("notes.txt", "first\nrecorded sandbox violation: QUOTED\n")
+    real.model_does(shell("codex", "cat notes.txt"), DONE)
+
+    reply = real.ask()
+
+    assert (reply.denied, reply.trace.files, reply.trace.searches) == ([], ["notes.txt"], [])
+    assert "QUOTED" not in reply.stderr
+    assert "codex_otel" not in reply.stderr

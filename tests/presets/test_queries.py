@@ -149,6 +149,14 @@ def test_a_change_of_the_ignore_rules_counts_if_it_hides_or_shows_a_match(projec
     project.write(".gitignore", FILES[".gitignore"])
     project.write("src/.ignore", "a.py\n")
     assert not project.holds(trace, ["src/.ignore"])
+    assert not project.holds(trace, None)
+
+
+def test_inside_an_ignored_folder_any_change_of_the_rules_counts(project):
+    trace = project.command("rg x build")
+    project.write(".gitignore", "build/\nout.py\n")
+    assert not project.holds(trace, [".gitignore"])
+    assert not project.holds(trace, None)
 
 
 def test_a_rule_of_the_tool_s_own_can_take_ignored_files_back_in(project):

@@ -11,7 +11,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from pytest_dynworkflow.agents.cli.shell_reads import PlainAction, plain_actions
+from pytest_dynworkflow.agents.cli.shell_reads import PlainAction, plain_actions, stays_in_project
 from pytest_dynworkflow.agents.cli.tracing import Tracer
 from pytest_dynworkflow.agents.cli.transcript import MALFORMED, CliEvent
 from pytest_dynworkflow.agents.probes.commands import SHELLS
@@ -51,6 +51,8 @@ class CodexCommands:
     def __init__(self, tracer: Tracer) -> None:
         self.are_confined = False
         """Whether they can neither write nor reach the network."""
+        self.read_anywhere = False
+        """Whether they can read more than a repeat may."""
         self._tracer = tracer
         self._executions: dict[str, _CommandRun] = {}
         self._expected = 0
@@ -102,6 +104,8 @@ class CodexCommands:
         actions = plain_actions(script)
         is_exact = actions is not None and all(action.is_exact for action in actions)
         can_run = self.are_confined and execution.is_whole and len(folders) == 1
+        if self.read_anywhere:
+            can_run = can_run and stays_in_project(script, self._tracer.root)
         if can_run and not is_exact and execution.exit_code is not None:
             ran = (shell, script, min(folders), execution.exit_code, execution.output)
             if self._tracer.command(*ran):

@@ -36,6 +36,22 @@ _READERS = {
     "wc": "lwcm",
 }
 _SEARCHERS = {"rg": "nNiSsFwxlcovHUPA:B:C:m:e:g:t:", "grep": "nirEFPwxlcovHhIA:B:C:m:e:"}
+_STANDARD_PROGRAMS = frozenset(
+    {
+        *_READERS,
+        *_SEARCHERS,
+        "git",
+        "ls",
+        "find",
+        "sort",
+        "uniq",
+        "cut",
+        "tr",
+        "echo",
+        "pwd",
+        "true",
+    }
+)
 _WITHOUT_QUERY = frozenset({"-x", "-c", "-v", "-P", "-h"})
 _LONG_NAMES = {
     "files": "--files",
@@ -98,6 +114,22 @@ def plain_actions(script: str) -> list[PlainAction] | None:
     for index, action in enumerate(actions):
         action.prints_all_matches = is_first and index == 0 and not is_filtered
     return actions
+
+
+def stays_in_project(script: str, root: str) -> bool:
+    """Return whether a script plainly needs nothing but standard programs and the project."""
+    try:
+        commands = _commands(re.sub(r" 1?> ?/dev/null", "", script))
+    except (_NotPlain, ValueError):
+        return False
+    for command in commands:
+        if command.words[0] not in _STANDARD_PROGRAMS:
+            return False
+        for word in command.words:
+            is_inside = f"{word}/".startswith(f"{root}/") or not word.startswith("/")
+            if not is_inside or ".." in word.split("/") or word.startswith(("-exec", "--pre=")):
+                return False
+    return True
 
 
 def _commands(script: str) -> list[_SimpleCommand]:

@@ -95,7 +95,7 @@ class Tracer:
             places = self._locations(start)
             names = {self._relative(place) for place in places}
             if query is not None and len(names) == 1 and (name := names.pop()) is not None:
-                globs = tuple(filter(None, self._patterns(name, glob)))
+                globs = tuple(filter(None, self._patterns(name, glob))) or query.globs
                 traced.queries.append(dataclasses.replace(query, start=name, globs=globs))
             else:
                 for place in places:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import sys
 import tomllib
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from pathlib import Path
 
 from pytest_dynworkflow.agents.cli.base import CliPreset
 from pytest_dynworkflow.agents.cli.call import CliCall, LaunchSpec, folders_around, option
-from pytest_dynworkflow.agents.cli.codex_commands import TOOL_LOG_FILTER
+from pytest_dynworkflow.agents.cli.codex_commands import TOOL_LOG_FILTER, CodexCommands
 from pytest_dynworkflow.agents.cli.codex_events import (
     LOG_FILTER,
     CodexTranscript,
@@ -48,6 +49,7 @@ _COMMON: CliEvent = {
 _LOGGING = {"RUST_LOG": LOG_FILTER, "NO_COLOR": "1"}
 _LOG_SECONDS = 0.5
 _PROBE_SECONDS = 30.0
+_LIFTS_SANDBOX = re.compile(r"sandbox|permission|profile|yolo|full-auto|add-dir|^-[sp]")
 _SERVER_OPTIONS = {"-c", "--config", "--enable", "--disable"}
 _UNUSED_NOTIFICATIONS = [
     *("item/agentMessage/delta", "item/commandExecution/outputDelta", "thread/started"),
@@ -102,7 +104,7 @@ class CodexServer(WarmMode):
         if call.form is not None:
             schema = call.form.schema
         transcript.model = started.get("model")
-        transcript.commands.are_confined = _confines_commands(call)
+        _note_confinement(transcript.commands, call)
         lines_logged = channel.process.lines_logged
         channel.listen(thread)
         try:
@@ -176,7 +178,7 @@ class Codex(CliPreset):
         transcript = call.transcript
         assert isinstance(transcript, CodexTranscript)
         transcript.model = spec.model or _configured_model(call)
-        transcript.commands.are_confined = _confines_commands(call)
+        _note_confinement(transcript.commands, call)
         arguments = [
             *("exec", "--json", "--skip-git-repo-check", "--ephemeral", "--ignore-rules"),
             *_common_options(_home(call)),
@@ -224,11 +226,11 @@ def _distrust(folders: tuple[str, ...]) -> CliEvent:
     return {"projects": {folder: {"trust_level": "untrusted"} for folder in folders}}
 
 
-def _confines_commands(call: CliCall) -> bool:
-    """Return whether the call's commands can neither write nor reach the network."""
-    may_lift = re.search("sandbox|permission|danger|yolo|auto", " ".join(call.request.agent.args))
-    uses_short_option = any(word.startswith(("-s", "-p")) for word in call.request.agent.args)
-    return not (call.request.write or may_lift or uses_short_option)
+def _note_confinement(commands: CodexCommands, call: CliCall) -> None:
+    request = call.request
+    args_may_lift_it = any(map(_LIFTS_SANDBOX.search, request.agent.args))
+    commands.are_confined = not (request.write or args_may_lift_it)
+    commands.read_anywhere = request.shell or not call.sandboxed or sys.platform == "win32"
 
 
 def _home(call: CliCall) -> Path:

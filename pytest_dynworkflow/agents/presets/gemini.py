@@ -60,7 +60,7 @@ class GeminiTranscript(Transcript):
         "write_file": "file_path",
     }
     search_tools: ClassVar = {
-        "grep_search": SearchTool("dir_path", "include_pattern", tool_queries.gemini_grep),
+        "grep_search": SearchTool("dir_path", None, tool_queries.gemini_grep),
         "glob": SearchTool("dir_path", "pattern", tool_queries.gemini_glob),
         "list_directory": SearchTool("dir_path", None, tool_queries.gemini_ls),
     }

@@ -10,14 +10,10 @@ from collections.abc import Sequence
 
 from pytest_dynworkflow.agents.probes.commands import ShellCommand
 from pytest_dynworkflow.agents.probes.queries import FileDigests, FileQuery
+from pytest_dynworkflow.agents.probes.rule_files import RULE_FILES
 from pytest_dynworkflow.agents.probes.sandbox import Sandboxes
 from pytest_dynworkflow.agents.probes.stored import StoredProbe, digest_of_all
-from pytest_dynworkflow.agents.probes.tree import (
-    TOOL_IGNORE_FILES,
-    NotRepeatable,
-    ProjectTree,
-    is_left_out,
-)
+from pytest_dynworkflow.agents.probes.tree import NotRepeatable, ProjectTree, is_left_out
 from pytest_dynworkflow.agents.roster import Roster
 from pytest_dynworkflow.model.calls import Probe
 from pytest_dynworkflow.model.errors import SetupError
@@ -61,19 +57,30 @@ class StateChecks:
         mode = self._tree.mode(query.start)
         if not (stat.S_ISDIR(mode) or stat.S_ISREG(mode)):
             return False
-        if changed is not None:
-            rules = {posixpath.basename(path) for path in changed if _may_hold_rules(path, query)}
-            covered = list(filter(query.covers, changed))
-            if not rules.isdisjoint(TOOL_IGNORE_FILES) or any(map(_is_unaccounted, covered)):
+        if changed is None:
+            if self._rules_differ(query):
                 return False
-            if not rules and not covered:
+        else:
+            covered = list(filter(query.covers, changed))
+            if any(map(_is_unaccounted, covered)):
+                return False
+            if any(_holds_rules_for(query, path) for path in changed):
+                if query.ignored == "perhaps" or self._rules_differ(query):
+                    return False
+            elif not covered:
                 return True
-            if not rules and query.recursive and isinstance(result, dict):
+            elif query.recursive and isinstance(result, dict):
                 before = {path: result[path] for path in covered if path in result}
                 return query.run_on(self._tree, covered) == before
         if isinstance(result, dict):
             result = digest_of_all(result)
         return result in self._repeated(query)
+
+    def _rules_differ(self, query: FileQuery) -> bool:
+        """Return whether the tool may now see other files, in a way that the query would miss."""
+        if query.rules != query.rules_that_count(self._tree.rules):
+            return True
+        return query.follows_git and self._tree.is_unlisted(query.start)
 
     def _repeated(self, action: FileQuery | ShellCommand) -> list[str]:
         """Return the results that the action may give now. There are none if it fails."""
@@ -97,10 +104,10 @@ class StateChecks:
         return [command.result(exit_code, each, self._root, self._tree) for each in outputs]
 
 
-def _may_hold_rules(path: str, query: FileQuery) -> bool:
+def _holds_rules_for(query: FileQuery, path: str) -> bool:
     """Return whether this is a file of ignore rules that apply to the query's folder."""
     folder, name = posixpath.split(path)
-    if name != ".gitignore" and name not in TOOL_IGNORE_FILES:
+    if name not in RULE_FILES:
         return False
     ours = posixpath.join(query.start, "")
     theirs = posixpath.join(folder, "")

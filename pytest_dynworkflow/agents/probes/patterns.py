@@ -68,7 +68,9 @@ class LinePattern:
             part.regex == re.escape(part.needles[0]) for part in parts
         )
         self._regex = None
-        if not self._is_plain and all(part.is_portable for part in parts):
+        # Programs differ in whether an empty match can be a word.
+        is_portable = all(part.is_portable for part in parts) and (all(self._needles) or not words)
+        if is_portable and not self._is_plain:
             self._regex = _compile("|".join(part.regex for part in parts), ignore_case, words)
 
     def may_occur_in(self, text: str) -> bool:

@@ -16,6 +16,7 @@ from functools import cached_property
 from typing import Literal
 
 from pytest_dynworkflow.agents.probes.patterns import Dialect, LineMatch, LinePattern
+from pytest_dynworkflow.agents.probes.rule_files import RuleDigests
 from pytest_dynworkflow.agents.probes.tree import NotRepeatable, ProjectTree
 from pytest_dynworkflow.model.digests import digest
 from pytest_dynworkflow.model.text import EXACT_BYTES
@@ -24,8 +25,12 @@ from pytest_dynworkflow.project.globs import matcher
 Shown = Literal["names", "sizes", "counts", "lines", "numbered lines", "contents"]
 """What the agent learns of each file that is found."""
 
-IgnoreHandling = Literal["skipped", "if named", "included"]
-"""What a tool does with ignored files. For ripgrep, a glob overrules the ignore rules."""
+IgnoreHandling = Literal["skipped", "if named", "perhaps", "included"]
+"""Whether a tool sees the files that git ignores.
+
+For ripgrep a glob overrules the ignore rules, which is `if named`. With `perhaps` the tool follows
+rules in a way that is not modelled, so all files are taken and the rules must stay the same.
+"""
 
 FileDigests = dict[str, str]
 """For each file that was found, a digest of what was shown of it."""
@@ -55,11 +60,26 @@ class FileQuery:
     before: int = 0
     """Lines of context. The same goes for `after`."""
     after: int = 0
+    rules: str = ""
+    """What `rules_that_count` gave when the query was first made."""
 
     def to_json(self) -> dict[str, object]:
         """Return the fields that differ from their defaults."""
         values = {field: getattr(self, field.name) for field in dataclasses.fields(self)}
         return {field.name: value for field, value in values.items() if value != field.default}
+
+    @property
+    def follows_git(self) -> bool:
+        """Whether it leaves out files because git ignores them."""
+        return self.ignored in ("skipped", "if named")
+
+    def rules_that_count(self, rules: RuleDigests) -> str:
+        """Return a digest of the rules that the agent's tool follows and the query does not."""
+        if self.follows_git:
+            return rules.of_tools
+        if self.ignored == "perhaps":
+            return rules.of_all
+        return ""
 
     def covers(self, path: str) -> bool:
         """Return whether the file is one that the query looks at, unless git ignores it."""
@@ -77,8 +97,7 @@ class FileQuery:
             if (shown := self._digest(tree, path)) is None:
                 continue
             # Whether a tool sees such a file turns on the ignore rules, so these are part of it.
-            follows_rules = self.ignored != "included" and path != self.start
-            if follows_rules and path in tree.tracked_but_ignored:
+            if self.follows_git and path != self.start and path in tree.tracked_but_ignored:
                 shown += "!"
             found[path] = shown
         return found
@@ -140,7 +159,7 @@ class FileQuery:
                     yield path
 
     def _skips(self, tree: ProjectTree, path: str) -> bool:
-        if self.ignored == "included" or path not in tree.ignored:
+        if not self.follows_git or path not in tree.ignored:
             return False
         return self.ignored == "skipped" or not self._is_named(path)
 

@@ -9,17 +9,20 @@ import re
 import stat
 import time
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from pytest_dynworkflow.agents.probes.commands import ShellCommand, without_root
 from pytest_dynworkflow.agents.probes.patterns import UnknownSyntax
 from pytest_dynworkflow.agents.probes.queries import FileQuery
+from pytest_dynworkflow.agents.probes.rule_files import read_rules
 from pytest_dynworkflow.agents.probes.stored import StoredProbe
 from pytest_dynworkflow.agents.probes.tree import NotRepeatable, ProjectTree, is_left_out
 from pytest_dynworkflow.model.calls import Probe, Request, Search
 
 # The answer is paid for, and is not in the journal until the results are taken.
 _SECONDS = 2.0
+# Should the rules change during the run, they differ from these later, and the call is made again.
+_rules_of_run = lru_cache(maxsize=16)(read_rules)
 
 
 class ProbeRecorder:
@@ -75,8 +78,11 @@ class ProbeRecorder:
         if is_left_out(query.start) or not (stat.S_ISDIR(mode) or stat.S_ISREG(mode)):
             raise NotRepeatable(query.start)
         query.check_patterns()
-        if query.ignored != "included" and tree.may_be_unlisted(query.start):
-            query = dataclasses.replace(query, ignored="included")
+        if query.ignored != "included":
+            rules = _rules_of_run(tree.root)
+            if rules.may_show_ignored or tree.is_unlisted(query.start):
+                query = dataclasses.replace(query, ignored="perhaps")
+            query = dataclasses.replace(query, rules=query.rules_that_count(rules))
         if matched is None or self._in_workspace or not query.patterns or stat.S_ISREG(mode):
             found = query.run(tree, self._deadline - time.monotonic())
         else:

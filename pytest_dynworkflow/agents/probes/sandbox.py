@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import secrets
 import selectors
 import shlex
@@ -14,7 +15,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
-from pytest_dynworkflow.agents import environment
+from pytest_dynworkflow.agents.environment import child_environment
 from pytest_dynworkflow.agents.probes.commands import SHELLS, ShellCommand
 from pytest_dynworkflow.agents.probes.tree import NotRepeatable
 from pytest_dynworkflow.model.calls import AgentSpec
@@ -23,10 +24,7 @@ from pytest_dynworkflow.model.text import EXACT_BYTES, READABLE
 from pytest_dynworkflow.processes.run import OUTPUT_LIMIT, end_process, start_process
 
 _SECONDS = 30.0
-_NEEDED = (
-    *("PATH", "HOME", "USER", "LOGNAME", "TZ", "XDG_*", "CODEX_HOME", "VIRTUAL_ENV", "PYTHON*"),
-    *("VOLTA_HOME", "ASDF_*DIR", "MISE_DATA_DIR"),
-)
+_WITHHELD = re.compile("KEY|SECRET|TOKEN|PROXY", re.IGNORECASE)
 # What codex sets for its commands.
 _PLAIN_OUTPUT = {
     **dict.fromkeys(("LANG", "LC_ALL", "LC_CTYPE"), "C.UTF-8"),
@@ -153,8 +151,7 @@ class _ConfinedShell:
 
 
 def _environment(agent: AgentSpec) -> dict[str, str]:
-    is_needed = environment.name_pattern(_NEEDED).match
-    env = environment.child_environment(agent)
-    secret = secret_variables(env)
-    kept = {name: value for name, value in env.items() if is_needed(name) and name not in secret}
+    env = child_environment(agent)
+    withheld = {*secret_variables(env), *filter(_WITHHELD.search, env)}
+    kept = {name: value for name, value in env.items() if name not in withheld}
     return kept | _PLAIN_OUTPUT

@@ -71,11 +71,14 @@ def gemini_grep(arguments: ToolArguments) -> FileQuery:
     ignored = _ignored(arguments.get("include_pattern"))
     if _flag(arguments, "no_ignore"):
         ignored = "included"
+    # To git, a `*` also crosses folders, so only the ending says which files are meant.
+    endings = re.findall(r"\*\.\w+$", arguments.get("include_pattern") or "")
     patterns = _pattern(arguments)
     # Only with ripgrep does it heed the flag, so both readings are searched for.
     if _flag(arguments, "fixed_strings"):
         patterns += (re.sub(r"[][\\.^$*+?(){}|]", r"\\\g<0>", patterns[0]),)
     return FileQuery(
+        globs=tuple(endings),
         patterns=patterns,
         dialect="extended",
         ignore_case=True,
@@ -110,7 +113,7 @@ def gemini_glob(arguments: ToolArguments) -> FileQuery:
     )
     if arguments.get("respect_git_ignore", True) is True:
         return FileQuery(any_case_names=True)
-    return FileQuery(any_case_names=True, ignored="included")
+    return FileQuery(any_case_names=True, ignored="perhaps")
 
 
 def pi_ls(arguments: ToolArguments) -> FileQuery:
@@ -122,7 +125,7 @@ def pi_ls(arguments: ToolArguments) -> FileQuery:
 def gemini_ls(arguments: ToolArguments) -> FileQuery:
     """Return the query for gemini's list_directory, which gives each file's size."""
     _check_names(arguments, "dir_path ignore file_filtering_options")
-    return dataclasses.replace(FOLDER_LISTING, shown="sizes")
+    return dataclasses.replace(FOLDER_LISTING, shown="sizes", ignored="perhaps")
 
 
 def _grep(arguments: ToolArguments, *, numbered: bool) -> FileQuery:

@@ -7,15 +7,13 @@ import os
 import posixpath
 import stat
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 
+from pytest_dynworkflow.agents.probes.rule_files import RuleDigests, read_rules
 from pytest_dynworkflow.model.text import EXACT_BYTES
 from pytest_dynworkflow.project import ignore
 from pytest_dynworkflow.project.git import GitFailed, run_git, split_names
-
-TOOL_IGNORE_FILES = (".ignore", ".rgignore", ".fdignore", ".geminiignore")
-"""Rules that some search tools follow and git does not."""
 
 _SETTINGS_FOLDER = ".dynamic-workflows"
 _LARGEST_FILE = 64 << 20
@@ -48,6 +46,7 @@ class ProjectTree:
         self._children: dict[str, list[tuple[str, bool]]] = {}
         self._texts: dict[str, FileText | None] = {}
         self._modes: dict[str, int] = {}
+        self._unlisted = {"": False}
         self._kept = 0
 
     def mode(self, path: str) -> int:
@@ -88,11 +87,18 @@ class ProjectTree:
             self._texts[path] = content
         return content
 
-    def may_be_unlisted(self, path: str) -> bool:
-        """Return whether a search from here can meet files that are not in the project's list."""
-        if _has_unusual_rules(self.root):
-            return True
-        return bool(path) and (ignore.counts_only_if_tracked(path) or bool(self._ignored([path])))
+    def is_unlisted(self, path: str) -> bool:
+        """Return whether the path is, or lies in, something that git or our own list ignores."""
+        if path not in self._unlisted:
+            self._unlisted[path] = ignore.counts_only_if_tracked(path) or bool(
+                self._ignored([path])
+            )
+        return self._unlisted[path]
+
+    @cached_property
+    def rules(self) -> RuleDigests:
+        """The ignore files that bear on the project."""
+        return read_rules(self.root)
 
     @cached_property
     def ignored(self) -> frozenset[str]:
@@ -156,20 +162,3 @@ def _is_left_out(path: str) -> bool:
     if path.endswith(f"{_SETTINGS_FOLDER}/runs"):
         return True
     return ignore.name_of(path) != _SETTINGS_FOLDER and ignore.is_byproduct(path)
-
-
-@lru_cache(maxsize=16)
-def _has_unusual_rules(root: str) -> bool:
-    """Return whether search tools may see what git ignores.
-
-    They do outside a repository, and where a rule of their own takes a file back in.
-    """
-    names = [f":(glob)**/{name}" for name in TOOL_IGNORE_FILES]
-    try:
-        listed = run_git(Path(root), "ls-files", "-zco", "--exclude-standard", "--", *names)
-    except GitFailed:
-        return True
-    files = [Path(root, path) for path in split_names(listed)]
-    for folder in (Path(root), *Path(root).parents):
-        files += [folder / name for name in TOOL_IGNORE_FILES]
-    return any(b"\n!" in b"\n" + file.read_bytes() for file in files if file.is_file())
