@@ -65,7 +65,7 @@ def _install_hook() -> None:
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event not in _EVENTS or not _listeners:
+    if not _listeners or event not in _EVENTS:
         return
     files = _written_files(event, arguments)
     if files and not _is_our_thread():
