@@ -88,11 +88,14 @@ class FileQuery:
         return path.startswith(self._prefix) and self._is_named(path)
 
     def run(self, tree: ProjectTree, seconds: float) -> FileDigests:
-        """Return all that the query finds. Raises NotRepeatable, UnknownSyntax or OSError."""
-        deadline = time.monotonic() + seconds
+        """Return all that the query finds. Raises NotRepeatable, UnknownSyntax or OSError.
+
+        `seconds` are of this thread's CPU, so that a busy machine does not change the outcome.
+        """
+        deadline = time.thread_time() + seconds
         found = {}
         for path in self._walk(tree, deadline):
-            if time.monotonic() > deadline:
+            if time.thread_time() > deadline:
                 raise NotRepeatable(path)
             if (shown := self._digest(tree, path)) is None:
                 continue
@@ -148,7 +151,7 @@ class FileQuery:
             raise NotRepeatable(self.start)
         folders = [self.start]
         while folders:
-            if time.monotonic() > deadline:
+            if time.thread_time() > deadline:
                 raise NotRepeatable(self.start)
             for path, is_folder in tree.children(folders.pop()):
                 if self._skips(tree, path):

@@ -70,7 +70,7 @@ class ProbeRecorder:
 
     @cached_property
     def _deadline(self) -> float:
-        return time.monotonic() + _SECONDS
+        return time.thread_time() + _SECONDS
 
     def _of_query(self, query: FileQuery, matched: Iterable[str] | None) -> Probe:
         tree = self._tree
@@ -84,7 +84,7 @@ class ProbeRecorder:
                 query = dataclasses.replace(query, ignored="perhaps")
             query = dataclasses.replace(query, rules=query.rules_that_count(rules))
         if matched is None or self._in_workspace or not query.patterns or stat.S_ISREG(mode):
-            found = query.run(tree, self._deadline - time.monotonic())
+            found = query.run(tree, self._deadline - time.thread_time())
         else:
             found = query.run_on(tree, [path for path in matched if not is_left_out(path)])
         how, result = StoredProbe.of_query(query, found).to_text()
