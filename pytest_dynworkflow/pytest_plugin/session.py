@@ -141,7 +141,8 @@ class WorkflowSession:
                 for item in run.items.values():
                     item.asked_for &= item.status not in ("skipped", "deselected")
         session.exitstatus = self._exit_code(session.exitstatus, runs)
-        self._note_passed(session.exitstatus == pytest.ExitCode.OK)
+        if session.exitstatus == pytest.ExitCode.OK:
+            self._note_passed()
         for job in scheduler.jobs:
             job.finish(int(session.exitstatus))
             self._config.hook.pytest_dynworkflow_finished(run=job.run, folder=job.folder.path)
@@ -270,9 +271,9 @@ class WorkflowSession:
             with suppress(OSError):  # they are also found where they are
                 LandingRecords(root).move_to_state_folder()
 
-    def _note_passed(self, passed: bool) -> None:
+    def _note_passed(self) -> None:
         for last in self._last_runs:
-            last.passed = passed
+            last.passed = True
             with suppress(OSError):
                 last.save(self._project.root)
 
