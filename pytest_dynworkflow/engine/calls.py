@@ -227,9 +227,9 @@ class Call(ABC):
     def _note_miss(self, why: str) -> None:
         """Tell the reports why the journal gave none."""
 
-    def _keep(self, choice: int, answer: Answer, trace: Trace) -> None:
+    def _keep(self, choice: int, answer: Answer, trace: Trace, prompt: str = "") -> None:
         pending = self._lookups[choice].pending
-        write = functools.partial(self._task.job.cache.record, pending, answer, trace)
+        write = functools.partial(self._task.job.cache.record, pending, answer, trace, prompt)
         self._calls.write_to_journal(write)
 
     def _take_rank(self, opening: messages.OpenCall) -> str:
@@ -327,7 +327,7 @@ class AgentCall(Call):
             if reply.failure is None:
                 answer = Answer(reply.text, _total(record.attempts), message.edit, record.denied)
                 self._note_answer(answer)
-                self._keep(permit.index, answer, message.trace or reply.trace)
+                self._keep(permit.index, answer, message.trace or reply.trace, self._prompt)
         finally:
             prompt = message.repair_prompt or self._prompt
             job.folder.save_attempt(item, record, attempt, prompt, reply)

@@ -173,7 +173,7 @@ class JobCache:
                 self._watcher.snapshot()  # a file that is deleted during the call leaves no time
             return Miss(self._pending(key, declared, inputs, not_before), why)
 
-    def record(self, pending: PendingCall, answer: Answer, trace: Trace) -> None:
+    def record(self, pending: PendingCall, answer: Answer, trace: Trace, prompt: str = "") -> None:
         """Store a call's answer, so that no kill can lose it. Raises JournalFailed."""
         with self._lock:
             self._watcher.expire(urgent=True)
@@ -182,6 +182,8 @@ class JobCache:
             edited = answer.edit.files if answer.edit else ()
             surroundings = replace(self._project_at_start(), repository=pending.repository)
             dependencies = self._recorder.after(inputs, trace, pending.start, surroundings, edited)
+            if WHOLE_PROJECT in dependencies.scopes:
+                self._recorder.add_named_ignored_files(dependencies, prompt, pending.start)
             self._outcomes.reopen(key.item)
             id = self._answers.add(
                 key, inputs.names, dependencies, answer, not_before=pending.not_before

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
@@ -19,6 +20,8 @@ from pytest_dynworkflow.project.snapshot import MISSING
 
 NO_INPUTS = "\0"
 """Stands among the stored names of a call that has no `inputs=`."""
+# A word with a dot or a slash inside, less the punctuation of the sentence around it.
+_PATH_IN_TEXT = re.compile(r"(?<![\w./@+-])(?=[\w@+-]*[./])[\w./@+-]*\w")
 
 
 @dataclass(slots=True)
@@ -139,6 +142,21 @@ class DependencyRecorder:
         if dependencies.scopes or dependencies.probes:
             self._add_snapshot(dependencies, late_if_listed, late)
         return dependencies
+
+    def add_named_ignored_files(
+        self, dependencies: Dependencies, prompt: str, start: StartTime
+    ) -> None:
+        """For a call that may have seen the whole project, add the ignored files in its prompt.
+
+        Other ignored files do not count, or each build would have every such call asked again.
+        """
+        for path in set(map(self._project.relative, _PATH_IN_TEXT.findall(prompt))):
+            if not self._is_one_file(path) or self._project.is_output(path):
+                continue
+            content, written = self._read(path)
+            # One that was written during the call is taken for the agent's output.
+            if written < start.first_that_counts() and not self._is_listed(path, start.tick):
+                dependencies.files.setdefault(path, content)
 
     def _add_glob(self, state: InputState, entry: str) -> bool:
         """Add an input that is no file as a glob, if it is one. Returns whether it matches any."""

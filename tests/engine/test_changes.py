@@ -42,6 +42,18 @@ def test_inputs_cover_all_that_they_name_and_narrow_nothing_if_they_miss(sandbox
     assert (calls_after(sandbox), sandbox.items()["ask"]["results"]) == (1, ["new"])
 
 
+@pytest.mark.parametrize("mode", [()], ids=["alone"])
+def test_the_whole_project_has_the_ignored_files_that_the_prompt_names(sandbox):
+    for name, text in {".gitignore": "*.csv", "data/rows.csv": "old", "log.csv": "old"}.items():
+        sandbox.write(name, text)
+    sandbox.workflow('@once\ndef ask(agent): return agent("a", "read data/rows.csv")')
+    assert calls_after(sandbox) == 1
+    sandbox.write("log.csv", "newer")
+    assert calls_after(sandbox) == 0
+    sandbox.write("data/rows.csv", "newer")
+    assert (calls_after(sandbox), sandbox.items()["ask"]["results"]) == (1, ["newer"])
+
+
 def test_only_the_jobs_own_files_are_no_change(sandbox):
     sandbox.write("workflows/application.py", "LIMIT = 1")
     sandbox.write("workflows/steps.py", "from pytest_dynworkflow import once as step")
