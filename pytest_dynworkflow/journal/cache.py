@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -29,10 +30,12 @@ from pytest_dynworkflow.model.calls import Trace
 from pytest_dynworkflow.model.digests import digest
 from pytest_dynworkflow.project.project import Project
 from pytest_dynworkflow.project.repository import RepositoryState
-from pytest_dynworkflow.project.snapshot import MISSING
 
 NotBefore = Callable[[str], int]
 """Gives, for the digest of a call, the time from which on its answers are wanted. 0 wants all."""
+
+# Each note of Python's writes starts git, so a stream of replayed items shares one.
+_SECONDS_BETWEEN_NOTES = 0.1
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,6 +129,7 @@ class JobCache:
         """The whole project, as it was before the first item."""
         self._project_was_touched = False
         self._unnoted_writes: set[str] = set()
+        self._next_note_of_writes = 0.0
         self._uses: list[Statement] = []
         """Notes that something was used today, which are all written at the end."""
 
@@ -198,8 +202,7 @@ class JobCache:
         """Note that the workflow's own Python is about to write a file, which is then no change."""
         with self._lock:
             if path not in self._watcher.python_writes:
-                before = self._project.hash_as_staged([path]).get(path, MISSING)
-                self._watcher.python_writes[path] = before
+                self._watcher.python_writes[path] = self._watcher.staged_id(path)
             self._unnoted_writes.add(path)
 
     def note_late_writes(self, journal: Journal) -> None:
@@ -235,8 +238,10 @@ class JobCache:
         staying as they are. `payload` is what `holding_outcome` gives back.
         """
         with self._lock:
-            self._note_python_writes(self._unnoted_writes)
-            self._unnoted_writes.clear()
+            if self._unnoted_writes and time.monotonic() > self._next_note_of_writes:
+                self._note_python_writes(self._unnoted_writes)
+                self._unnoted_writes.clear()
+                self._next_note_of_writes = time.monotonic() + _SECONDS_BETWEEN_NOTES
             calls = self._open_item(item).calls
             del self._open[item]
             spoiled = any(each.spoiled_by is not None for each in calls.values())

@@ -156,6 +156,13 @@ class ChangeWatcher:
         """Return whether the last snapshot has this file, or an own edit has made it since."""
         return path in self._snapshot or path in self._landed
 
+    def staged_id(self, path: str) -> str:
+        """Return a file's present id in a snapshot. Git is asked only if this run touched it."""
+        stamp = self._own.stamp(path)
+        if self.checks and stamp is not None and file_times.touched_at(stamp) < self._first_tick:
+            return self._snapshot.ids.get(path, MISSING)
+        return self._project.hash_as_staged([path]).get(path, MISSING)
+
     def was_touched(self, path: str, start: int) -> bool:
         return self._touches.get(path, 0) >= start
 

@@ -40,7 +40,7 @@ class _Listener:
             return
         self._seen.add(path)
         path = path.removeprefix(prefix).replace(os.sep, "/")
-        if not self._project.is_output(path):
+        if not self._project.is_output(path) and not path.startswith(".git/"):
             self._on_write(path)
 
 
