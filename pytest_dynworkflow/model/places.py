@@ -7,8 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from pytest_dynworkflow.model.digests import digest
-
 RUNS = ".dynamic-workflows/runs"
 """The folder that holds every run folder."""
 
@@ -58,6 +56,8 @@ def _state_in_git(root: Path) -> Path | None:
             return None
         if top == root:
             return folder
+        from pytest_dynworkflow.model.digests import digest
+
         return folder / f"project-{digest(root.relative_to(top).as_posix())[:12]}"
     return None
 

@@ -201,7 +201,9 @@ def test_edits_land_in_any_state_of_the_repository(sandbox, prepare):
     prepare(sandbox)
 
     def repository():
-        return {p: p.read_bytes() for p in sandbox.root.glob(".git/**/*") if p.is_file()}
+        ours = sandbox.root / ".git/dynworkflow"
+        files = [path for path in sandbox.root.glob(".git/**/*") if path.is_file()]
+        return {path: path.read_bytes() for path in files if not path.is_relative_to(ours)}
 
     before = repository()
     lands_once(sandbox, {f"src/{p.name}": p.read_bytes() for p in sandbox.root.glob("src/*")})
