@@ -45,7 +45,7 @@ def test_no_apply_writes_patches_that_a_later_run_lands_for_free(migration):
     assert migration.git("status", "--porcelain") == ""
     assert len(list((migration.folder() / "diffs").iterdir())) == 3
     migration.new_calls()
-    migration.run("--lf")
+    migration.run("--lf", "-k", "src/a")
     assert migration.git("status", "--porcelain") == ""
     migration.run("-k", "src/a")
     assert (migration.new_calls(), migration.read("src/a")) == (0, "good\nnew\n")

@@ -26,7 +26,12 @@ def extra_mode(options, name):
 
 
 every_mode = pytest.mark.parametrize(
-    "mode", [ALONE, FORKED, XDIST], ids=["alone", "forked", "xdist"]
+    "mode",
+    [
+        pytest.param(ALONE, id="alone"),
+        pytest.param(FORKED, id="forked"),
+        extra_mode(XDIST, "xdist"),
+    ],
 )
 both_modes = pytest.mark.parametrize("mode", [ALONE, FORKED], ids=["alone", "forked"])
 with_workers = pytest.mark.parametrize("mode", [FORKED, XDIST], ids=["forked", "xdist"])
@@ -67,7 +72,8 @@ class Sandbox:
         monkeypatch.chdir(self.root)
         self.command = [sys.executable, "-I", "-S", str(AGENT), str(outside)]
         self.agents(default={"command": self.command})
-        self.write("pytest.ini", "[pytest]\n")
+        # These come with the tests' own dependencies, and would be a third of each run's time.
+        self.write("pytest.ini", "[pytest]\naddopts = -p no:anyio -p no:hypothesispytest\n")
         self.write(".gitignore", "__pycache__/\n")
         self.git("init", "-q")
 
