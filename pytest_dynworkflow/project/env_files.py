@@ -9,11 +9,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from pytest_dynworkflow.model.errors import SetupError
 from pytest_dynworkflow.model.secrets import secret_variables
 from pytest_dynworkflow.model.text import EXACT_BYTES
 from pytest_dynworkflow.project import ignore
-from pytest_dynworkflow.project.git import GitFailed
-from pytest_dynworkflow.project.index import list_ignored
 from pytest_dynworkflow.project.project import Project
 
 _TEMPLATES = (".env.example", ".env.sample", ".env.template", ".env.dist")
@@ -38,8 +37,8 @@ def _env_files(project: Project) -> set[Path]:
     """Return the ignored files, and those directly inside an ignored folder."""
     root = project.root
     ignored = []
-    with suppress(GitFailed, OSError):  # listing the project then fails too, and says why
-        ignored = list_ignored(root, in_repository=project.in_repository)
+    with suppress(SetupError):  # listing the project then fails too, and says why
+        ignored = project.ignored_paths()
     files = {root / path for path in ignored if _is_env_name(path.rpartition("/")[2])}
     folders = [path for path in ignored if path.endswith("/") and not ignore.is_byproduct(path)]
     if not project.in_repository:
